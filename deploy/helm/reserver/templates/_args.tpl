@@ -1,0 +1,53 @@
+{{/* The controller's command line, as a YAML list. */}}
+{{- define "reserver.args" -}}
+{{- $v := .Values -}}
+{{- $host := ternary (printf "[%s]" $v.listen.host) $v.listen.host (contains ":" $v.listen.host) -}}
+- run
+- --namespace={{ .Release.Namespace }}
+- {{ printf "--listen=%s:%d" $host (int $v.listen.port) | quote }}
+- {{ printf "--pause-image=%s" $v.pause.image | quote }}
+- --log-level={{ $v.log.level }}
+- --log-format={{ $v.log.format }}
+{{- range $flag, $number := dict
+      "claim-expiry" $v.claimExpiry
+      "claim-patience" $v.claimPatience
+      "gather-retry" $v.gatherRetry
+      "gather-timeout" $v.gatherTimeout
+      "join-timeout" $v.joinTimeout
+      "lease-duration" $v.leaseDuration
+      "write-rate" $v.writeRate }}
+- --{{ $flag }}={{ toJson $number }}
+{{- end }}
+{{- if $v.dryRun }}
+- --dry-run
+{{- end }}
+{{- if not $v.bind }}
+- --no-bind
+{{- end }}
+{{- with $v.startupTaint.key }}
+- {{ printf "--startup-taint=%s" . | quote }}
+- --startup-timeout={{ toJson $v.startupTaint.timeout }}
+{{- end }}
+{{- range $flag, $items := dict
+      "allow-namespace" $v.allowNamespaces
+      "allow-priority-class" $v.allowPriorityClasses
+      "deny-namespace" $v.denyNamespaces
+      "pause-pull-secret" $v.pause.pullSecrets
+      "protect-daemonsets-in" $v.protectDaemonSetsIn
+      "revive-in" $v.reviveIn
+      "transient-taint" $v.transientTaints }}
+{{- range $items }}
+- {{ printf "--%s=%s" $flag . | quote }}
+{{- end }}
+{{- end }}
+{{- range $flag, $cap := dict "namespace-cap" $v.namespaceCap "total-cap" $v.totalCap }}
+{{- $parts := list }}
+{{- range $resource, $amount := $cap }}
+{{- /* toJson, because a large number would otherwise print with an exponent. */}}
+{{- $parts = append $parts (printf "%s=%s" $resource (toJson $amount | trimAll "\"")) }}
+{{- end }}
+{{- with $parts }}
+- {{ printf "--%s=%s" $flag (join "," .) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

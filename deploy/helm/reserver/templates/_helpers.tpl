@@ -1,0 +1,78 @@
+{{/* The stem of every object's name. It leaves room for a suffix. */}}
+{{- define "reserver.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-reserver" .Release.Name) (contains "reserver" .Release.Name) -}}
+{{- $name | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* Never managed-by=reserver: that marks what the controller made, and `reserver cleanup` deletes it. */}}
+{{- define "reserver.labels" -}}
+app.kubernetes.io/name: reserver
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "reserver.selector" -}}
+app.kubernetes.io/name: reserver
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: controller
+{{- end }}
+
+{{/* The user's extra labels on top of ours, which they cannot replace. Takes (list OURS_AS_YAML EXTRA). */}}
+{{- define "reserver.withLabels" -}}
+{{- merge (fromYaml (first .)) (last .) | toYaml -}}
+{{- end }}
+
+{{/* What the controller's pods and the cleanup hook's pod have in common. */}}
+{{- define "reserver.pod" -}}
+{{- /* Service links would set RESERVER_* variables, which the commands read as flags. */ -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  {{- with .Values.runAsUser }}
+  runAsUser: {{ int64 . }}
+  runAsGroup: {{ int64 . }}
+  {{- end }}
+  seccompProfile:
+    type: RuntimeDefault
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- $tolerations := .Values.tolerations }}
+{{- with .Values.startupTaint.key }}
+{{- /* Only reserver lifts this taint, so reserver must be able to start behind it. */}}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+{{- with $tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "reserver.container" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository (default .Chart.AppVersion $image.tag) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with .Values.extraEnv }}
+env:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+command: [reserver]
+{{- end }}

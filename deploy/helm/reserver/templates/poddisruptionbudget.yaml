@@ -1,0 +1,16 @@
+{{- if .Values.podDisruptionBudget.enabled -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "reserver.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "reserver.labels" . | nindent 4 }}
+spec:
+  # Neither a single replica nor a broken one may block a drain.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "reserver.selector" . | nindent 6 }}
+{{- end }}

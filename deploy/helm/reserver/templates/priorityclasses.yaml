@@ -1,0 +1,18 @@
+{{- if .Values.priorityClasses.create }}
+{{- range list
+  (list "reserver-placeholder" 0 "Holds a protected pod's room. The lowest priority that ordinary pods cannot preempt.")
+  (list "reserver-headroom" -5 "Spare capacity that any ordinary pod may preempt, and that still makes an autoscaler add nodes.")
+  (list "reserver-protected" 1 "For protected pods. Outranks the placeholder, so the scheduler itself binds the replacement.")
+  (list "reserver-controller" 1000000000 "For reserver itself. No user pod can preempt it, and it preempts none.") }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ index . 0 }}
+  labels:
+    {{- include "reserver.labels" $ | nindent 4 }}
+value: {{ index . 1 }}
+preemptionPolicy: Never
+description: {{ index . 2 | quote }}
+{{- end }}
+{{- end }}

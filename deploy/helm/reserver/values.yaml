@@ -1,0 +1,95 @@
+# docs/install.md describes every value. values.schema.json refuses any other key.
+
+# The controller's image. None is published: build it from the Dockerfile and push it.
+image:
+  repository: reserver
+  tag: ""  # Empty means the chart's appVersion.
+  digest: ""  # Wins over the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The image of placeholders and headroom pods.
+pause:
+  image: registry.k8s.io/pause:3.10
+  pullSecrets: []
+
+# Rights. Each of these sets a flag and grants only what that flag needs; see docs/rbac.md.
+bind: true
+reviveIn: []
+startupTaint:
+  key: ""
+  timeout: 120
+
+# Behaviour. Times are in seconds.
+dryRun: false
+protectDaemonSetsIn: []
+transientTaints: []
+claimExpiry: 60
+claimPatience: 30
+gatherTimeout: 120
+gatherRetry: 600
+joinTimeout: 900
+leaseDuration: 15
+writeRate: 50
+
+# Guard rails. Caps look like {cpu: 8, memory: 32Gi, pods: 50}.
+allowNamespaces: []
+denyNamespaces: []
+allowPriorityClasses: []
+namespaceCap: {}
+totalCap: {}
+
+log:
+  level: info
+  format: json
+
+# Where /metrics, /healthz and /readyz are served. Use "::" on an IPv6 cluster.
+listen:
+  host: 0.0.0.0
+  port: 8080
+
+# The controller's pods.
+replicas: 2
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+syncTimeout: 600
+priorityClassName: reserver-controller
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
+runAsUser: 65532  # null lets the platform choose, as OpenShift requires.
+
+podDisruptionBudget:
+  enabled: true
+
+priorityClasses:
+  create: true
+
+# After `helm uninstall`, a Job removes the placeholders.
+cleanupHook:
+  enabled: true
+  wait: 60
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,316 @@
+# Rendered from deploy/helm/reserver by deploy/render.py. Do not edit.
+# No image is published: docs/install.md shows how to build one and put its name in.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: reserver-system
+  labels:
+    app.kubernetes.io/name: reserver
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/audit: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: reserver-controller
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+preemptionPolicy: Never
+description: "For reserver itself. No user pod can preempt it, and it preempts none."
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: reserver-headroom
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+value: -5
+preemptionPolicy: Never
+description: "Spare capacity that any ordinary pod may preempt, and that still makes an autoscaler add nodes."
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: reserver-placeholder
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+value: 0
+preemptionPolicy: Never
+description: "Holds a protected pod's room. The lowest priority that ordinary pods cannot preempt."
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: reserver-protected
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+value: 1
+preemptionPolicy: Never
+description: "For protected pods. Outranks the placeholder, so the scheduler itself binds the replacement."
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reserver
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, podtemplates]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, statefulsets, deployments]
+    verbs: [list, watch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: reserver
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: reserver
+subjects:
+  - kind: ServiceAccount
+    name: reserver
+    namespace: "reserver-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: reserver
+subjects:
+  - kind: ServiceAccount
+    name: reserver
+    namespace: "reserver-system"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: controller
+spec:
+  # Headless: scrape every replica, since only the leader reports on workloads.
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/component: controller
+  ports:
+    - name: http
+      port: 8080
+      targetPort: http
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Neither a single replica nor a broken one may block a drain.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reserver
+      app.kubernetes.io/instance: "reserver"
+      app.kubernetes.io/component: controller
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reserver
+  namespace: "reserver-system"
+  labels:
+    app.kubernetes.io/name: reserver
+    app.kubernetes.io/instance: "reserver"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  # On a full cluster a replica that left first might not get its room back.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  progressDeadlineSeconds: 900
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reserver
+      app.kubernetes.io/instance: "reserver"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/instance: reserver
+        app.kubernetes.io/name: reserver
+    spec:
+      serviceAccountName: reserver
+      priorityClassName: "reserver-controller"
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        # Preferred, so that both replicas also run on a cluster of one node.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: reserver
+                    app.kubernetes.io/instance: "reserver"
+                    app.kubernetes.io/component: controller
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: reserver
+                    app.kubernetes.io/instance: "reserver"
+                    app.kubernetes.io/component: controller
+      containers:
+        - name: reserver
+          image: "reserver:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [reserver]
+          args:
+            - run
+            - --namespace=reserver-system
+            - "--listen=0.0.0.0:8080"
+            - "--pause-image=registry.k8s.io/pause:3.10"
+            - --log-level=info
+            - --log-format=json
+            - --claim-expiry=60
+            - --claim-patience=30
+            - --gather-retry=600
+            - --gather-timeout=120
+            - --join-timeout=900
+            - --lease-duration=15
+            - --write-rate=50
+          ports:
+            - name: http
+              containerPort: 8080
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          # Liveness is not probed until the first sync is over, which takes a while on a large cluster.
+          startupProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
