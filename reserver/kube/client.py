@@ -1,0 +1,235 @@
+"""Requests and watch streams, with deadlines, retries on 429 and credentials that stay fresh.
+
+kubernetes-asyncio supplies the configuration, the credentials and the TLS session. Its generated models, `Watch`
+and leader election are not used.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from reserver import __version__
+from reserver.kube.errors import ApiError, ConfigError, Unreachable
+
+JSON = "application/json"
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY = "application/apply-patch+yaml"
+
+OLDEST_SERVER = (1, 29)
+_CREDENTIALS_TTL = 60.0
+
+Params = Mapping[str, str | int]
+
+
+class Client:
+    """One API server. Every failure is a `KubeError`."""
+
+    def __init__(self, configuration: Configuration, kubeconfig: str | None, context: str | None) -> None:
+        self.server: str = configuration.host
+        self.clock_offset = 0.0
+        """The server's wall clock minus ours, to within a second."""
+        self._source = (kubeconfig, context)
+        self._configuration = configuration
+        self._loaded_at = time.monotonic()
+        self._reloading = asyncio.Lock()
+        self._pool = _open_pool(configuration)
+        self._users: Counter[RESTClientObject] = Counter()
+
+    @classmethod
+    async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
+        """Use `kubeconfig`, else `KUBECONFIG`, else the in-cluster account, else `~/.kube/config`."""
+        kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or None
+        if kubeconfig is None and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            kubeconfig = "~/.kube/config"
+        return cls(await _load(kubeconfig, context), kubeconfig, context)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        for pool in {self._pool, *self._users}:
+            await pool.pool_manager.close()
+
+    def server_time(self) -> float:
+        return time.time() + self.clock_offset
+
+    async def version(self) -> tuple[int, int]:
+        """The server's major and minor version. Refuses one that is too old."""
+        text = str((await self.json("GET", "/version")).get("gitVersion"))
+        found = re.match(r"v(\d+)\.(\d+)", text)
+        version = (int(found[1]), int(found[2])) if found else (0, 0)
+        if version < OLDEST_SERVER:
+            oldest = ".".join(map(str, OLDEST_SERVER))
+            raise ConfigError(f"Kubernetes {text} is not supported: reserver needs {oldest} or newer")
+        return version
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        body: object = None,
+        content_type: str = JSON,
+        timeout: float = 10.0,
+        patient: bool = True,
+    ) -> bytes:
+        """Send one request and return the reply's body.
+
+        A `patient` request waits out 429s, as long as `Retry-After` fits into `timeout`.
+        """
+        deadline = time.monotonic() + timeout
+        data = None if body is None else msgspec.json.encode(body)
+        while True:
+            limit = aiohttp.ClientTimeout(total=max(deadline - time.monotonic(), 0.001))
+            try:
+                async with self._exchange(method, path, params, limit, data, content_type) as reply:
+                    return await reply.read()
+            except ApiError as error:
+                delay = error.retry_after or 1.0
+                if not patient or error.status != 429 or time.monotonic() + delay >= deadline:
+                    raise
+            await asyncio.sleep(delay)
+
+    async def json(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        """`request`, decoded."""
+        try:
+            return msgspec.json.decode(await self.request(method, path, **options), type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise Unreachable(f"{self.server} does not answer like a Kubernetes API server") from None
+
+    async def stream(self, path: str, params: Params, idle: float) -> AsyncGenerator[list[bytes], None]:
+        """Yield a watch's lines as they arrive. A connection that is silent for `idle` seconds is `Unreachable`."""
+        limit = aiohttp.ClientTimeout(connect=10, sock_read=idle)
+        async with self._exchange("GET", path, params, limit) as reply:
+            rest = b""
+            while chunk := await reply.content.read(1 << 19):
+                *lines, rest = (rest + chunk).split(b"\n")
+                if lines:
+                    yield lines
+
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        limit: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+        content_type: str = JSON,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        await self._refresh_credentials()
+        # Compression would cost more CPU on both sides than it saves on a cluster's own network.
+        headers = {"Accept": JSON, "Accept-Encoding": "identity", "User-Agent": f"reserver/{__version__}"}
+        if data is not None:
+            headers["Content-Type"] = content_type
+        if token := self._configuration.api_key.get("BearerToken"):
+            headers["Authorization"] = token.strip()
+        pool = self._pool
+        self._users[pool] += 1
+        try:
+            async with pool.pool_manager.request(
+                method,
+                self.server + path,
+                params=params,
+                data=data,
+                headers=headers,
+                timeout=limit,
+                proxy=pool.proxy,
+                server_hostname=pool.server_hostname,
+            ) as reply:
+                if reply.status == 401:
+                    self._loaded_at = min(self._loaded_at, time.monotonic() - _CREDENTIALS_TTL + 0.5)
+                if reply.status >= 300:
+                    raise ApiError.from_reply(reply.status, await reply.read(), reply.headers.get("Retry-After"))
+                self._note_clock(reply.headers.get("Date"))
+                yield reply
+        except TimeoutError:
+            # The pool's idle connections took the same route, and each would time out in its turn.
+            if pool is self._pool:
+                self._pool = _open_pool(self._configuration)
+            raise Unreachable(f"the API server at {self.server} did not answer in time") from None
+        except (aiohttp.ClientError, OSError) as error:
+            cause = " ".join(str(error).split()) or type(error).__name__
+            raise Unreachable(f"cannot reach the API server at {self.server}: {cause}") from error
+        finally:
+            self._users[pool] -= 1
+            if not self._users[pool]:
+                del self._users[pool]
+                if pool is not self._pool:
+                    await pool.pool_manager.close()
+
+    async def _refresh_credentials(self) -> None:
+        """Read token files and run exec plugins again every minute, and soon after a 401."""
+        if time.monotonic() - self._loaded_at < _CREDENTIALS_TTL or self._reloading.locked():
+            return
+        async with self._reloading:
+            self._loaded_at = time.monotonic()
+            try:
+                fresh = await _load(*self._source)
+            except ConfigError:
+                return  # The old credentials may still be good, and a 401 says so if they are not.
+            if fresh.host != self.server:
+                return  # The kubeconfig's current context moved on; its credentials are for another cluster.
+            stale, self._configuration = self._configuration, fresh
+            if fresh.cert_file != stale.cert_file:
+                retired, self._pool = self._pool, _open_pool(fresh)
+                if retired not in self._users:
+                    await retired.pool_manager.close()
+
+    def _note_clock(self, date: str | None) -> None:
+        try:
+            offset = parsedate_to_datetime(date or "").timestamp() + 0.5 - time.time()
+        except ValueError:
+            return
+        self.clock_offset = offset if abs(offset) > 2 else 0.0
+
+
+def _open_pool(configuration: Configuration) -> RESTClientObject:
+    try:
+        return RESTClientObject(configuration, maxsize=0)
+    except OSError as error:
+        raise ConfigError(f"cannot use the certificates for {configuration.host}: {error}") from error
+
+
+async def _load(kubeconfig: str | None, context: str | None) -> Configuration:
+    configuration = Configuration()
+    if kubeconfig and not _any_exists(kubeconfig):
+        raise ConfigError(f"no kubeconfig at {kubeconfig}: pass --kubeconfig or set KUBECONFIG")
+    try:
+        if kubeconfig is None:
+            config.load_incluster_config(configuration)
+        else:
+            async with asyncio.timeout(120):  # An exec plugin may wait for a login.
+                await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+    except Exception as error:  # The loader passes on whatever a malformed file causes.
+        source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the in-cluster account"
+        plain = isinstance(error, config.ConfigException | OSError)
+        # A parser's message may quote the file, and so its secrets.
+        cause = " ".join(str(error).split()) if plain else ""
+        raise ConfigError(f"cannot use {source}: {cause or 'it is not a valid kubeconfig'}") from error
+    return configuration
+
+
+def _any_exists(paths: str) -> bool:
+    return any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path)

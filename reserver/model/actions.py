@@ -1,0 +1,105 @@
+"""What the planner may ask for. The actions of one plan are independent: any may fail, and they run in any order."""
+
+from __future__ import annotations
+
+from reserver.model.records import Hold, Node, Placement, Pod, Ref, SavedPod, Workload
+from reserver.model.resources import Resources
+from reserver.model.selectors import Record
+
+
+class Shape(Record, frozen=True):
+    """A pause pod's spec, apart from its size."""
+
+    placement: Placement
+    priority_class: str
+    windows: bool = False
+
+
+class Create(Record, frozen=True):
+    """Make a pause pod. A `claim` is gated, and is then nominated to `hold.node`."""
+
+    name: str
+    hold: Hold
+    size: Resources
+    shape: Shape
+    claim: bool
+    owner: Node | None = None
+    """The Node that owns a DaemonSet's placeholder."""
+
+
+class Nominate(Record, frozen=True):
+    pod: Pod
+    node: str
+
+
+class Heartbeat(Record, frozen=True):
+    """Touch a claim, so that a restarted scheduler registers its nomination again."""
+
+    pod: Pod
+
+
+class Ungate(Record, frozen=True):
+    """Let the scheduler bind a claim in its own room."""
+
+    pod: Pod
+
+
+class Adopt(Record, frozen=True):
+    """Give a bound placeholder its lasting owner and its slot."""
+
+    pod: Pod
+    slot: str
+    owner: Node | None = None
+
+
+class Delete(Record, frozen=True):
+    """Remove one of reserver's own pods at once."""
+
+    pod: Pod
+
+
+class Bind(Record, frozen=True):
+    pod: Pod
+    node: str
+
+
+class LiftTaint(Record, frozen=True):
+    node: Node
+    key: str
+
+
+class Save(Record, frozen=True):
+    workload: Workload
+    node: str
+    namespace_uid: str
+    previous: SavedPod | None
+
+
+class Forget(Record, frozen=True):
+    saved: SavedPod
+
+
+class Clear(Record, frozen=True):
+    """Remove what is left of an evicted bare Pod, so that its name is free."""
+
+    pod: Pod
+
+
+class Revive(Record, frozen=True):
+    workload: Workload
+
+
+class Wake(Record, frozen=True):
+    """Make a scheduler of 1.32 or older look at its waiting pods again."""
+
+
+Action = Create | Nominate | Heartbeat | Ungate | Adopt | Delete | Bind | LiftTaint | Save | Forget | Clear | Revive | Wake
+
+
+class Step(Record, frozen=True):
+    """An action, with whom it serves."""
+
+    action: Action
+    workload: Ref | None = None
+    urgent: bool = False
+    """A hand-over waits for it."""

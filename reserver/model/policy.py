@@ -1,0 +1,152 @@
+"""The `reserver.dev/` annotations, read into a policy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from reserver.model.resources import parse_amounts
+from reserver.model.selectors import Labels
+from reserver.model.text import quote
+
+PREFIX = "reserver.dev/"
+PLACEHOLDER_CLASS = "reserver-placeholder"
+HEADROOM_CLASS = "reserver-headroom"
+PROTECTED_CLASS = "reserver-protected"
+MAX_HEADROOM = 1000
+_LONGEST_VALUE = 1000
+
+_HEADS = ("StatefulSet", "Deployment", "RayCluster", "Pod")
+KINDS_BY_KEY = {
+    "reserve": ("DaemonSet", *_HEADS),
+    "placement": _HEADS,
+    "requests": ("DaemonSet", *_HEADS, "PodTemplate"),
+    "priority-class": ("DaemonSet", *_HEADS),
+    "revive": ("Pod",),
+    "headroom": ("StatefulSet", "Deployment", "RayCluster", "PodTemplate"),
+}
+
+
+class Mode(StrEnum):
+    STANDBY = "standby"
+    ON_RESTART = "on-restart"
+    OFF = "off"
+
+
+class Headroom(BaseModel, frozen=True):
+    amount: int = 0
+    percent: bool = False
+
+    def count(self, replicas: int) -> int:
+        return min(-(-replicas * self.amount // 100) if self.percent else self.amount, MAX_HEADROOM)
+
+
+class Policy(BaseModel):
+    """What a workload asks for. Build one with `read_policy`."""
+
+    model_config = ConfigDict(frozen=True, populate_by_name=True)
+
+    mode: Mode = Field(Mode.OFF, alias="reserve")
+    same_node: bool | None = Field(None, alias="placement")
+    requests: dict[str, int] = {}
+    priority_class: str = Field(PLACEHOLDER_CLASS, alias="priority-class")
+    revive: bool = False
+    headroom: Headroom = Headroom()
+    source: dict[str, str] = {}
+    """The valid annotations in force, without their prefix."""
+    problems: tuple[str, ...] = ()
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _mode(cls, value: str) -> str:
+        word = _choice(value, ("standby", "on-restart", "off", "true", "false"))
+        return {"true": "standby", "false": "off"}.get(word, word)
+
+    @field_validator("same_node", mode="before")
+    @classmethod
+    def _placement(cls, value: str) -> bool:
+        return _choice(value, ("same-node", "other-node")) == "same-node"
+
+    @field_validator("revive", mode="before")
+    @classmethod
+    def _revive(cls, value: str) -> bool:
+        return _choice(value, ("true", "false")) == "true"
+
+    @field_validator("priority_class", mode="before")
+    @classmethod
+    def _priority_class(cls, value: str, info: ValidationInfo) -> str:
+        return _choice(value, sorted({PLACEHOLDER_CLASS, *(info.context or {}).get("classes", ())}))
+
+    @field_validator("requests", mode="before")
+    @classmethod
+    def _requests(cls, value: str) -> dict[str, int]:
+        try:
+            amounts = parse_amounts(value)
+            if "pods" in amounts:
+                raise ValueError("a share always has one pod slot")
+        except ValueError as error:
+            raise ValueError(f"{error}; write it like cpu=1,memory=1Gi") from None
+        return amounts
+
+    @field_validator("headroom", mode="before")
+    @classmethod
+    def _headroom(cls, value: str, info: ValidationInfo) -> Headroom:
+        found = re.fullmatch(r"([0-9]{1,4}) *(%?)", value.strip())
+        if found is None or int(found[1]) > MAX_HEADROOM:
+            raise ValueError(f"valid values are a count such as 3 or a percentage such as 20%, up to {MAX_HEADROOM}")
+        if found[2] and (info.context or {}).get("kind") == "PodTemplate":
+            raise ValueError("a PodTemplate has no replicas, so give a count such as 3")
+        return Headroom(amount=int(found[1]), percent=bool(found[2]))
+
+
+def is_ours(key: str) -> bool:
+    return key[: len(PREFIX)].lower() == PREFIX
+
+
+def read_policy(kind: str, annotations: Labels, classes: Collection[str] = (), last_good: Labels | None = None) -> Policy:
+    """Never fails: what is wrong is listed in `problems`.
+
+    A bad value keeps its setting from `last_good`. So does every absent key while there is an unknown one, since
+    that is how a misspelt key looks.
+    """
+    context = {"kind": kind, "classes": classes}
+    valid_keys = ", ".join(PREFIX + key for key, kinds in KINDS_BY_KEY.items() if kind in kinds)
+    source: dict[str, str] = {}
+    problems: list[str] = []
+    doubtful: set[str] = set()
+    for full_key, value in sorted(annotations.items()):
+        key = full_key[len(PREFIX) :].lower()
+        if key not in KINDS_BY_KEY:
+            problems.append(f"unknown annotation {quote(full_key)}: valid keys are {valid_keys}")
+            doubtful.update(KINDS_BY_KEY)
+        elif kind not in KINDS_BY_KEY[key]:
+            problems.append(f"{quote(full_key)} does not apply to a {kind}: valid keys are {valid_keys}")
+        elif problem := _problem(key, value, context):
+            problems.append(f"{PREFIX}{key} is {quote(value)}: {problem}")
+            doubtful.add(key)
+        else:
+            source[key] = value.strip()
+    for key, value in (last_good or {}).items():
+        if key in doubtful and not _problem(key, value, context):
+            source.setdefault(key, value)
+    return Policy.model_validate({**source, "source": source, "problems": problems[:10]}, context=context)
+
+
+def _problem(key: str, value: str, context: dict[str, object]) -> str:
+    if len(value) > _LONGEST_VALUE:
+        return f"a value has at most {_LONGEST_VALUE} characters"
+    try:
+        Policy.model_validate({key: value}, context=context)
+    except ValidationError as error:
+        return error.errors()[0]["msg"].removeprefix("Value error, ")
+    return ""
+
+
+def _choice(value: str, choices: Collection[str]) -> str:
+    word = value.strip().lower()
+    if word not in choices:
+        raise ValueError(f"valid values are {', '.join(choices)}")
+    return word

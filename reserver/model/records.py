@@ -1,0 +1,220 @@
+"""What reserver remembers of each cluster object. Records are flat, frozen, and share their repeated parts."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import field
+
+from reserver.model.resources import NOTHING, Resources
+from reserver.model.selectors import Labels, NodeTerm, PodTerm, Record, Taint, Toleration, has_labels
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class Ref(NamedTuple):
+    """A workload by name, so that one created again under its name keeps its room."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> Ref:
+        kind, namespace, name = text.split("/")
+        return cls(kind, namespace, name)
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    address: str
+    port: int
+
+    def conflicts(self, other: HostPort) -> bool:
+        same_address = self.address == other.address or "0.0.0.0" in (self.address, other.address)
+        return (self.protocol, self.port) == (other.protocol, other.port) and same_address
+
+
+class Placement(Record, frozen=True):
+    """Everything but its size that decides where a pod may run."""
+
+    node_selector: Labels = field(default_factory=dict)
+    node_terms: tuple[NodeTerm, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    host_network: bool = False
+    gated: bool = False
+    unchecked: str = ""
+    """A constraint that only the scheduler can judge, as a phrase."""
+
+    def selects(self, node: Node) -> bool:
+        """Whether the node selector and the required node affinity match."""
+        return has_labels(node.labels, self.node_selector) and (
+            self.node_terms is None or any(term.matches(node.name, node.labels) for term in self.node_terms)
+        )
+
+
+class Role(StrEnum):
+    CLAIM = "claim"
+    PLACEHOLDER = "placeholder"
+    HEADROOM = "headroom"
+    WAKE = "wake"
+    PROBE = "probe"
+
+
+class Hold(Record, frozen=True):
+    """What one of reserver's own pods holds room for. It is stored on that pod."""
+
+    workload: Ref
+    slot: str = ""
+    """Which of the workload's owners: a node name, a pod name or a worker group."""
+    node: str = ""
+    """The node that it was made for, which outlasts a cleared nomination."""
+    kept: Resources = NOTHING
+    """The part of its room that the reservation already had, and no other reservation may take."""
+    shape: str = ""
+    """A digest of its spec apart from size, to notice when it is out of date."""
+    policy: Labels = field(default_factory=dict)
+    """The workload's last valid annotations, to fall back on after a bad edit."""
+    headroom: bool = False
+    expires: bool = False
+    """It belongs to the expiry Job, so it goes when no leader is left."""
+
+
+class Pod(Record, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    version: str = ""
+    created: float = 0.0
+    labels: Labels = field(default_factory=dict)
+    controller: Ref | None = None
+    """A Deployment stands in for its ReplicaSet."""
+    requests: Resources = NOTHING
+    """As the scheduler counts them, with one pod slot."""
+    priority: int = 0
+    placement: Placement = Placement()
+    volume_claims: tuple[str, ...] = ()
+    node: str = ""
+    pinned: str = ""
+    """The one node that its affinity names, as a DaemonSet pod's does."""
+    nominated: str = ""
+    deleting: bool = False
+    terminal: bool = False
+    disrupted: bool = False
+    """It was evicted, preempted or rejected, as opposed to ending by itself."""
+    unschedulable: bool = False
+    ready: bool = False
+    hold: Hold | None = None
+    """Set on reserver's own pods alone."""
+
+    @property
+    def leaving(self) -> bool:
+        return self.deleting or self.terminal
+
+    @property
+    def waiting(self) -> bool:
+        return not self.node and not self.deleting and not self.terminal
+
+    @property
+    def place(self) -> str:
+        """The node that it is on or is expected on, if any."""
+        if self.hold is not None and self.placement.gated:
+            return self.hold.node
+        return self.node or self.pinned or self.nominated
+
+
+class Node(Record, frozen=True):
+    uid: str
+    name: str
+    created: float = 0.0
+    labels: Labels = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    allocatable: Resources = NOTHING
+    cordoned: bool = False
+    deleting: bool = False
+    ready: bool = True
+    ready_changed: float = 0.0
+
+
+class Template(Record, frozen=True):
+    """A workload's pod template, or one of a RayCluster's worker groups."""
+
+    requests: Resources = NOTHING
+    placement: Placement = Placement()
+    labels: Labels = field(default_factory=dict)
+    volume_claims: tuple[str, ...] = ()
+    replicas: int = 1
+    group: str = ""
+
+
+class Workload(Record, frozen=True):
+    """An object that carries, or may carry, reserver's annotations."""
+
+    ref: Ref
+    uid: str = ""
+    annotations: Labels = field(default_factory=dict)
+    """Only those under `reserver.dev/`."""
+    template: Template = Template()
+    workers: tuple[Template, ...] = ()
+    deleting: bool = False
+    revision: str = ""
+    """The label value that marks a pod of the current template, where the kind has one."""
+    rolling: bool = False
+    surges: bool = False
+    """An update starts the new pod before it stops the old one."""
+    first_ordinal: int = 0
+    ordered: bool = False
+    claim_templates: tuple[str, ...] = ()
+    manifest: bytes = b""
+    """For a Pod that asks to be revived: the request that would create it again. Opaque outside `kube`."""
+    owned: bool = False
+
+
+class SavedPod(Record, frozen=True):
+    """A bare Pod's stored spec."""
+
+    ref: Ref
+    uid: str
+    version: str
+    namespace_uid: str = ""
+    pod_uid: str = ""
+    node: str = ""
+    workload: Workload | None = None
+    """`None` if this release cannot read it; it is then left untouched."""
+
+
+class VolumeClaim(Record, frozen=True):
+    namespace: str
+    name: str
+    volume: str = ""
+    """Empty until it is bound."""
+    deleting: bool = False
+    single_pod: bool = False
+
+
+class Volume(Record, frozen=True):
+    name: str
+    node_terms: tuple[NodeTerm, ...] | None = None
+    local: bool = False
+    """It is on one node's own disks."""
+    driver: str = ""
+    """The driver that attaches it, if any does."""
+
+
+class AttachLimits(Record, frozen=True):
+    node: str
+    limits: dict[str, int] = field(default_factory=dict)
+
+
+class Namespace(Record, frozen=True):
+    name: str
+    uid: str = ""
+    labels: Labels = field(default_factory=dict)
+    deleting: bool = False

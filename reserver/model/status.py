@@ -1,0 +1,60 @@
+"""What the planner says about each reservation."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from reserver.model.records import Ref
+from reserver.model.resources import NOTHING, Resources
+from reserver.model.selectors import Record
+
+
+class State(StrEnum):
+    HELD = "Held"
+    WATCHING = "Watching"
+    HAND_OVER = "HandOver"
+    RESTORING = "Restoring"
+    PAUSED = "Paused"
+    SHORT = "Short"
+    OUTRANKED = "Outranked"
+    MISSING = "Missing"
+    BLOCKED = "Blocked"
+    UNSCHEDULABLE = "Unschedulable"
+    REFUSED = "Refused"
+
+    @property
+    def troubled(self) -> bool:
+        """A person should hear of it."""
+        return self not in (State.HELD, State.WATCHING, State.HAND_OVER, State.RESTORING, State.PAUSED)
+
+
+class Status(Record, frozen=True):
+    """One reservation, or one group of headroom."""
+
+    workload: Ref
+    slot: str
+    state: State
+    reason: str = ""
+    node: str = ""
+    share: Resources = NOTHING
+    held: Resources = NOTHING
+    """Room that its running placeholders hold."""
+    short: Resources = NOTHING
+    handing_over: bool = False
+    """Its owner is terminating, missing or Pending."""
+    replacement: str = ""
+    """The UID of the owner pod that is Pending."""
+    best_effort: bool = False
+    """That pod cannot be bound, so the claim has to make way for it."""
+    drain_safe: bool | None = None
+    """For a head: whether room waits for it on another node."""
+    headroom: tuple[int, int] | None = None
+    """For headroom: how many of its pods are running, and how many are not."""
+
+
+class Notice(Record, frozen=True):
+    """A Warning that belongs to no reservation. A Node's `about` has no namespace."""
+
+    about: Ref
+    reason: str
+    message: str
