@@ -8,12 +8,16 @@ this script, because a chart cannot read outside its own folder.
 """
 
 import argparse
+import asyncio
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import yaml
+
+from reserver.sandbox import binaries
+from reserver.sandbox.errors import SandboxError
 
 DEPLOY = Path(__file__).resolve().parent
 CHART = DEPLOY / "helm" / "reserver"
@@ -79,7 +83,11 @@ def main() -> int:
     parser.add_argument("--helm", type=Path, help="the helm to use (default: the one that the sandbox installs)")
     options = parser.parse_args()
 
-    wanted = derived(options.helm or Path("helm"))
+    try:
+        wanted = derived(options.helm or asyncio.run(binaries.helm()))
+    except (SandboxError, OSError, subprocess.CalledProcessError) as error:
+        print(f"cannot render: {error}", file=sys.stderr)
+        return 1
     stale = {path: text for path, text in wanted.items() if not path.exists() or path.read_text() != text}
     for path, text in stale.items():
         name = path.relative_to(DEPLOY.parent)

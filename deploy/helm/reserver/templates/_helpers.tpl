@@ -20,7 +20,7 @@ app.kubernetes.io/component: controller
 
 {{/* The user's extra labels on top of ours, which they cannot replace. Takes (list OURS_AS_YAML EXTRA). */}}
 {{- define "reserver.withLabels" -}}
-{{- merge (fromYaml (first .)) (last .) | toYaml -}}
+{{- merge (fromYaml (first .)) (default dict (last .)) | toYaml -}}
 {{- end }}
 
 {{/* What the controller's pods and the cleanup hook's pod have in common. */}}
@@ -45,7 +45,7 @@ imagePullSecrets:
 nodeSelector:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- $tolerations := .Values.tolerations }}
+{{- $tolerations := default list .Values.tolerations }}
 {{- with .Values.startupTaint.key }}
 {{- /* Only reserver lifts this taint, so reserver must be able to start behind it. */}}
 {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}

@@ -67,7 +67,7 @@ spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
       {{- include "reserver.pod" . | nindent 6 }}
-      {{- with .Values.affinity.nodeAffinity }}
+      {{- with (.Values.affinity).nodeAffinity }}
       affinity:
         nodeAffinity:
           {{- toYaml . | nindent 10 }}
@@ -84,7 +84,7 @@ spec:
             requests:
               cpu: "0"
               memory: "0"
-            {{- with .Values.resources.limits }}
+            {{- with (.Values.resources).limits }}
             limits:
               {{- toYaml . | nindent 14 }}
             {{- end }}

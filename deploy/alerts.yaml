@@ -1,0 +1,133 @@
+# Prometheus alert rules. After an edit, run deploy/render.py to update the chart's copy.
+#
+# Only the leader reports on workloads, so a leader change can leave a gap or an overlap between two replicas' series.
+# last_over_time bridges the gap, so that `for` keeps counting, and max folds the overlap into one alert.
+groups:
+  - name: reserver-workloads
+    rules:
+      - alert: ReserverOwnerPending
+        expr: max by (namespace, kind, name) (last_over_time(reserver_owners_waiting[2m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has a pod Pending behind its own reservation."
+          runbook: >-
+            Run `reserver status` for the node and the cause, then `kubectl describe pod` on the Pending pod.
+      # increase() cannot see a loss that came before a new leader's first scrape. The second half does.
+      - alert: ReserverHandOverLost
+        expr: |
+          max by (namespace, kind, name) (
+            increase(reserver_handovers_total{outcome="lost"}[15m]) > 0
+            or (
+              reserver_handovers_total{outcome="lost"} > 0
+              unless last_over_time(reserver_handovers_total{outcome="lost"}[1h] offset 15m)
+            )
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} lost its room during a restart."
+          runbook: >-
+            Read the workload's HandOverLost Event, then run `reserver doctor` to check that claims hold on this scheduler.
+      - alert: ReserverReplacementMissing
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Missing"}[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} lost a pod, and no replacement has appeared."
+          runbook: >-
+            Run `kubectl describe` on the workload: its controller cannot create the pod, often because of a quota or webhook.
+      - alert: ReserverReplacementBlocked
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Blocked"}[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has a replacement that cannot run where its room is."
+          runbook: >-
+            Run `reserver status` for the taint, affinity, port or volume in the way, and correct the workload or the node.
+      - alert: ReserverReservationShort
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Short"}[2m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has a reservation that does not fit."
+          runbook: >-
+            Run `reserver status` for the node and the amount. Free that much, or use `on-restart`, which needs no spare share.
+      - alert: ReserverReservationOutranked
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Outranked"}[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} loses its room to pods of higher priority."
+          runbook: >-
+            Set `reserver.dev/priority-class` to an allowed class that is at least as high as those pods.
+      - alert: ReserverStandbyUnschedulable
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Unschedulable"}[2m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No node has room for the standby of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }}."
+          runbook: >-
+            Add a node that the workload can run on, or find out why the autoscaler adds none.
+      - alert: ReserverReservationRefused
+        expr: max by (namespace, kind, name) (last_over_time(reserver_reservations{state="Refused"}[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Room for {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} was refused."
+          runbook: >-
+            Read the workload's Refused Event, which names the guard rail, quota or admission policy.
+      - alert: ReserverInvalidAnnotation
+        expr: max by (namespace, kind, name) (last_over_time(reserver_invalid_annotations[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has an invalid reserver.dev annotation."
+          runbook: >-
+            Read the workload's InvalidAnnotation Event, which lists the valid choices.
+  - name: reserver-controller
+    rules:
+      - alert: ReserverNoLeader
+        expr: absent(reserver_leader == 1)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No reserver replica leads, or none is scraped. Restarts are not protected."
+          runbook: >-
+            Check the pods, their logs and the Lease `reserver` in reserver's namespace, then Prometheus's targets.
+      - alert: ReserverNotSynced
+        expr: reserver_synced == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "reserver replica {{ $labels.instance }} has not synced with the API server."
+          runbook: >-
+            Read that replica's log for the resource that it cannot list. `reserver doctor` finds missing rights.
+      - alert: ReserverWritesFailing
+        expr: sum by (action) (rate(reserver_writes_total{result="error"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "reserver's {{ $labels.action }} writes keep failing."
+          runbook: >-
+            Read the leader's log for the API server's answer, and check the API server and its admission webhooks.
+      - alert: ReserverWatchesFailing
+        expr: sum by (resource) (rate(reserver_watch_restarts_total{reason="error"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "reserver's watch on {{ $labels.resource }} keeps failing."
+          runbook: >-
+            Read the log for the cause, and look for a proxy that cuts long connections to the API server.
