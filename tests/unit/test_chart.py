@@ -1,0 +1,275 @@
+"""What the chart renders, by the real Helm and with no cluster."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import reserver
+from reserver.model.settings import Settings
+from reserver.sandbox import binaries
+
+ROOT = Path(__file__).resolve().parents[2]
+CHART = ROOT / "deploy" / "helm" / "reserver"
+EVERY_RIGHT = {"reviveIn": ["jobs"], "startupTaint": {"key": "example.com/starting"}}
+EVERY_FLAG = {
+    "bind": False,
+    "dryRun": True,
+    "reviveIn": ["jobs", "123"],
+    "startupTaint": {"key": "example.com/starting", "timeout": 45},
+    "protectDaemonSetsIn": ["kube-system"],
+    "transientTaints": ["example.com/cni"],
+    "claimExpiry": 90,
+    "claimPatience": 20,
+    "gatherTimeout": 100,
+    "gatherRetry": 1_000_000,
+    "joinTimeout": 500,
+    "leaseDuration": 25,
+    "writeRate": 2.5,
+    "allowNamespaces": ["*", "team-*"],
+    "denyNamespaces": ["*-dev"],
+    "allowPriorityClasses": ["above-batch"],
+    "namespaceCap": {"cpu": 0.5, "memory": "32Gi", "pods": 0},
+    "totalCap": {"memory": 68719476736},
+    "pause": {"image": "mirror.example.com/pause:3.10", "pullSecrets": ["mirror"]},
+    "log": {"level": "debug", "format": "text"},
+    "listen": {"host": "::", "port": 9090},
+}
+
+
+@pytest.fixture(scope="module")
+async def helm():
+    return await binaries.helm()
+
+
+@pytest.fixture(scope="module")
+def template(helm):
+    def run(values):
+        command = [helm, "template", "reserver", CHART, "--namespace=own", "--kube-version=1.29.0", "--values=-"]
+        environment = os.environ | {"KUBECONFIG": os.devnull}
+        return subprocess.run(command, input=json.dumps(values), env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def render(template):
+    def run(values):
+        done = template(values)
+        assert done.returncode == 0, done.stderr
+        return [document for document in yaml.safe_load_all(done.stdout) if document]
+
+    return run
+
+
+def only(objects, kind):
+    [found] = [item for item in objects if item["kind"] == kind]
+    return found
+
+
+def pod(objects, kind="Deployment"):
+    return only(objects, kind)["spec"]["template"]["spec"]
+
+
+def rights(objects):
+    """Each (scope, resource, verb) that is granted. The scope is the first cell of a row in docs/rbac.md."""
+    scopes = {None: "cluster", "own": "own namespace", "jobs": "revive namespace"}
+    return {
+        (
+            "hook" if is_hook(role) else scopes[role["metadata"].get("namespace")],
+            f"{resource}.{group}".rstrip("."),
+            verb,
+        )
+        for role in objects
+        for rule in role.get("rules", [])
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def is_hook(item):
+    return "helm.sh/hook" in item["metadata"].get("annotations", {})
+
+
+def table_rows(page):
+    lines = (ROOT / "docs" / page).read_text().splitlines()
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("| ")]
+
+
+def test_the_derived_files_are_up_to_date():
+    done = subprocess.run([sys.executable, ROOT / "deploy" / "render.py", "--check"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["reserver.yaml", "alerts.yaml", "dashboard.json"])
+def test_the_check_notices_drift_and_rendering_repairs_it(tmp_path, name):
+    deploy = shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    (deploy / name).write_text((deploy / name).read_text() + "\n")
+
+    def run(*flags):
+        return subprocess.run([sys.executable, deploy / "render.py", *flags], capture_output=True, text=True)
+
+    stale = run("--check")
+    assert stale.returncode == 1
+    assert f"{name} is out of date" in stale.stderr
+    assert [run().returncode, run("--check").returncode] == [0, 0]
+
+
+def test_the_plain_manifest_starts_with_a_restricted_namespace_and_has_no_hook():
+    objects = list(yaml.safe_load_all((ROOT / "deploy" / "reserver.yaml").read_text()))
+    assert objects[0]["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+    assert not any(map(is_hook, objects))
+    classes = [item for item in objects if item["kind"] == "PriorityClass"]
+    assert {item["metadata"]["name"]: (item["value"], item["preemptionPolicy"]) for item in classes} == {
+        "reserver-headroom": (-5, "Never"),
+        "reserver-placeholder": (0, "Never"),
+        "reserver-protected": (1, "Never"),
+        "reserver-controller": (1_000_000_000, "Never"),
+    }
+
+
+def test_the_default_image_has_the_version_of_the_package(render):
+    assert pod(render({}))["containers"][0]["image"] == f"reserver:{reserver.__version__}"
+
+
+def test_values_become_flags(render):
+    assert sorted(pod(render(EVERY_FLAG))["containers"][0]["args"]) == sorted(
+        """run --namespace=own --no-bind --dry-run --revive-in=jobs --revive-in=123
+        --startup-taint=example.com/starting --startup-timeout=45 --protect-daemonsets-in=kube-system
+        --transient-taint=example.com/cni --claim-expiry=90 --claim-patience=20 --gather-timeout=100
+        --gather-retry=1000000 --join-timeout=500 --lease-duration=25 --write-rate=2.5
+        --allow-namespace=* --allow-namespace=team-* --deny-namespace=*-dev --allow-priority-class=above-batch
+        --namespace-cap=cpu=0.5,memory=32Gi,pods=0 --total-cap=memory=68719476736
+        --pause-image=mirror.example.com/pause:3.10 --pause-pull-secret=mirror
+        --log-level=debug --log-format=text --listen=[::]:9090""".split()  # noqa: SIM905
+    )
+
+
+def test_the_default_values_are_the_controllers_own_defaults(render):
+    flags = dict(argument.removeprefix("--").split("=", 1) for argument in pod(render({}))["containers"][0]["args"][1:])
+    chosen = Settings.model_validate({flag.replace("-", "_"): value for flag, value in flags.items()})
+    assert "claim_expiry" in chosen.model_fields_set
+    assert chosen.model_dump() == Settings(namespace="own").model_dump()
+
+
+def test_every_flag_of_run_is_reachable_as_a_value(render):
+    usage = subprocess.run([sys.executable, "-m", "reserver", "run", "--help"], capture_output=True, text=True)
+    assert usage.returncode == 0, usage.stderr
+    flags = set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", usage.stdout, re.MULTILINE))
+    rendered = {argument.partition("=")[0] for argument in pod(render(EVERY_FLAG))["containers"][0]["args"][1:]}
+    assert rendered == flags - {"--help", "--kubeconfig", "--context"}
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"image": {"name": "x"}}, "name"),
+        ({"bind": "false"}, "bind"),
+        ({"bind": None}, "bind"),
+        ({"claimExpiry": 0}, "claimExpiry"),
+        ({"reviveIn": ["*"]}, "reviveIn"),
+        ({"reviveIn": ["a", "a"]}, "reviveIn"),
+        ({"denyNamespaces": ["a,b"]}, "denyNamespaces"),
+        ({"startupTaint": {"key": "example.com/starting:NoSchedule"}}, "startupTaint"),
+        ({"totalCap": {"gpu": 1}}, "gpu"),
+        ({"namespaceCap": {"memory": "32GB"}}, "memory"),
+        ({"podLabels": {"app.kubernetes.io/managed-by": "reserver"}}, "podLabels"),
+        ({"runAsUser": 0}, "runAsUser"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(template, values, named):
+    done = template(values)
+    assert done.returncode == 1
+    assert "schema" in done.stderr
+    assert named in done.stderr
+
+
+def test_each_optional_right_follows_its_own_value(render):
+    default = rights(render({}))
+    assert rights(render({"startupTaint": {"key": "a"}})) ^ default == {("cluster", "nodes", "patch")}
+    assert rights(render({"bind": False})) ^ default == {
+        ("cluster", "pods/binding", "create"),
+        ("cluster", "pods/status", "patch"),
+    }
+    assert rights(render({"reviveIn": ["jobs"]})) ^ default == {
+        ("revive namespace", "pods", "create"),
+        ("revive namespace", "pods", "delete"),
+        *(("own namespace", "configmaps", verb) for verb in ("list", "watch", "create", "update", "delete")),
+    }
+
+
+def test_the_manual_gives_a_reason_for_exactly_the_rights_that_the_chart_grants(render):
+    documented = {
+        (row[0], resource, verb)
+        for row in table_rows("rbac.md")
+        if len(row) == 5 and row[4]
+        for resource in re.findall("`(.+?)`", row[1])
+        for verb in row[2].split(", ")
+    }
+    assert documented == rights(render(EVERY_RIGHT))
+
+
+def test_the_manual_and_the_schema_list_every_value_with_its_default():
+    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert set(schema) - {"global"} == set(values)
+    defaults = {}
+    for key, value in values.items():
+        if "required" in schema[key]:
+            assert set(schema[key]["properties"]) == set(value)
+            defaults |= {f"{key}.{part}": default for part, default in value.items()}
+        else:
+            defaults[key] = value
+    rows = [row for row in table_rows("install.md") if row[0].startswith("`")]
+    assert {row[0].strip("`"): yaml.safe_load(row[1].strip("`")) for row in rows} == defaults
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "Job"])
+def test_both_pods_use_the_chosen_image_and_start_behind_the_startup_taint(render, kind):
+    digest = "sha256:" + "0" * 64
+    own = {"key": "dedicated", "operator": "Exists"}
+    image = {"repository": "example.com/reserver", "digest": digest, "pullSecrets": ["login"]}
+    spec = pod(render(EVERY_RIGHT | {"image": image, "tolerations": [own]}), kind)
+    assert spec["containers"][0]["image"] == f"example.com/reserver@{digest}"
+    assert spec["imagePullSecrets"] == [{"name": "login"}]
+    assert spec["tolerations"] == [own, {"key": "example.com/starting", "operator": "Exists"}]
+
+
+def test_optional_values_can_be_cleared(render):
+    cleared = ["runAsUser", "resources", "affinity", "tolerations", "nodeSelector", "podLabels", "reviveIn", "totalCap"]
+    spec = pod(render(dict.fromkeys(cleared) | {"startupTaint": {"key": "a"}}))
+    assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert "nodeSelector" not in spec
+
+
+def test_selectors_find_the_controller_and_not_the_hook_whatever_labels_are_added(render):
+    extra = {"team": "a", "app.kubernetes.io/component": "other"}
+    objects = render({"podLabels": extra, "serviceMonitor": {"enabled": True}})
+    controller, hook = (only(objects, kind)["spec"]["template"]["metadata"]["labels"] for kind in ("Deployment", "Job"))
+    service = only(objects, "Service")
+    budget = only(objects, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"]
+    assert controller["team"] == "a"
+    for selector in (service["spec"]["selector"], budget):
+        assert selector.items() <= controller.items()
+        assert not selector.items() <= hook.items()
+    monitor = only(objects, "ServiceMonitor")["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    [endpoint] = monitor["endpoints"]
+    assert (endpoint["port"], endpoint["honorLabels"]) == (service["spec"]["ports"][0]["name"], True)
+
+
+def test_the_alerts_and_the_dashboard_are_optional_and_arrive_unchanged(render):
+    assert not {"ServiceMonitor", "PrometheusRule", "ConfigMap"} & {item["kind"] for item in render({})}
+    objects = render({"prometheusRule": {"enabled": True}, "dashboard": {"enabled": True, "namespace": "grafana"}})
+    assert only(objects, "PrometheusRule")["spec"] == yaml.safe_load((ROOT / "deploy" / "alerts.yaml").read_text())
+    dashboard = only(objects, "ConfigMap")
+    assert dashboard["metadata"]["namespace"] == "grafana"
+    assert json.loads(dashboard["data"]["reserver.json"]) == json.loads((ROOT / "deploy/dashboard.json").read_text())
