@@ -1,0 +1,243 @@
+"""Modelled kubelets: they admit, start and stop pods through the API as real ones do, and run nothing.
+
+Admission covers resources and the pod count. Ports and node affinity are not checked again, and a critical pod that
+does not fit is rejected, where a real kubelet would evict others for it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reserver.kube.client import STRATEGIC
+from reserver.kube.errors import ApiError, KubeError
+from reserver.sandbox import statuses
+from reserver.sandbox.api import Api, Manifest
+from reserver.sandbox.errors import SandboxError
+from reserver.sandbox.pod import Pod
+from reserver.sandbox.sizing import amounts
+
+START_ANNOTATION = "sandbox.reserver.dev/start-seconds"
+STOP_ANNOTATION = "sandbox.reserver.dev/stop-seconds"
+STOP_SECONDS = 0.25
+LINGER_SECONDS = 0.8
+"""How long the object outlasts its terminal phase. In this gap its room is free, and a backlog takes it."""
+
+NodeState = Literal["ready", "not-ready", "down"]
+_WRITERS = 8
+
+
+@dataclass(slots=True)
+class _Node:
+    allocatable: Counter[str]
+    state: NodeState
+    used: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class _Life:
+    """A pod's progress. It takes room while `held` is not empty, and has ended once there is an `outcome`."""
+
+    pod: Pod
+    node: _Node
+    admitted_at: float | None = None
+    held: Counter[str] = field(default_factory=Counter)
+    stopping_since: float | None = None
+    outcome: Manifest | None = None
+    reported_at: float | None = None
+    busy: bool = False
+    queued: bool = False
+
+
+class Kubelets:
+    """The kubelets of all modelled nodes. Feed `observe` from a pod watch, and keep `run` running."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._nodes: dict[str, _Node] = {}
+        self._lives: dict[str, _Life] = {}
+        self._due: asyncio.Queue[_Life] = asyncio.Queue()
+        self._rejections: list[tuple[Callable[[Pod], object], str]] = []
+
+    async def join(self, node: Manifest, ready: bool = True) -> None:
+        """Register a Node. While it is not ready it admits and stops pods, but starts none."""
+        state: NodeState = "ready" if ready else "not-ready"
+        status = node["status"] | {"conditions": statuses.node_conditions(state)}
+        await self._api.create(node | {"status": status})
+        self._nodes[node["metadata"]["name"]] = _Node(amounts(status["allocatable"]), state)
+
+    async def set_state(self, name: str, state: NodeState) -> None:
+        """A node that is `down` reports Ready=Unknown and leaves its pods alone until it comes back."""
+        node = self._node(name)
+        node.state = state
+        status = {"conditions": statuses.node_conditions(state)}
+        await self._api.patch("Node", name, {"status": status}, subresource="status")
+        for life in list(self._lives.values()):
+            if life.node is node:
+                self.observe(life.pod, gone=False)
+
+    async def resize(self, name: str, allocatable: dict[str, str]) -> None:
+        """Change or add parts of a node's room, as a device plugin does."""
+        node = self._node(name)
+        node.allocatable = Counter({**node.allocatable, **amounts(allocatable)})
+        status = {"capacity": allocatable, "allocatable": allocatable}
+        await self._api.patch("Node", name, {"status": status}, subresource="status")
+
+    def leave(self, name: str) -> None:
+        """Stop a node's kubelet for good, without telling the API server."""
+        if node := self._nodes.pop(name, None):
+            node.state = "down"
+
+    def reject_next(self, predicate: Callable[[Pod], object], reason: str = "OutOfcpu") -> None:
+        """Reject the next arriving pod that matches, even if it fits."""
+        self._rejections.append((predicate, reason))
+
+    def forget_rejections(self) -> None:
+        self._rejections.clear()
+
+    def evict(self, pod: Pod) -> None:
+        """End a pod without warning, as under node pressure. The object stays, Failed."""
+        self._end(self._life(pod), "Failed", "Evicted", "The node was low on resource: memory.")
+
+    def complete(self, pod: Pod, succeeded: bool = True) -> None:
+        """Let a pod's containers exit for good."""
+        self._end(self._life(pod), "Succeeded" if succeeded else "Failed")
+
+    def observe(self, pod: Pod, gone: bool) -> None:
+        """Take in a change. Room is accounted here, in watch order, and never waits for a write."""
+        life = self._lives.get(pod.uid)
+        if gone:
+            if life:
+                self._hold(self._lives.pop(pod.uid), Counter())
+            return
+        if life is None:
+            if (node := self._nodes.get(pod.node)) is None:
+                return
+            life = self._lives[pod.uid] = _Life(pod, node)
+        resized = life.held and life.pod.raw["spec"]["containers"] != pod.raw["spec"]["containers"]
+        life.pod = pod
+        if life.node.state == "down":
+            return
+        now = time.monotonic()
+        if pod.terminal and life.outcome is None:
+            life.outcome, life.reported_at = pod.status, now
+            self._hold(life, Counter())
+        elif life.admitted_at is None and life.outcome is None:
+            life.admitted_at = now
+            self._admit(life)
+        elif resized:
+            self._hold(life, pod.requests)
+        if pod.deleting and life.stopping_since is None:
+            life.stopping_since = now
+        self._queue(life)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for index in range(_WRITERS):
+                group.create_task(self._write(), name=f"kubelet-{index}")
+
+    def _admit(self, life: _Life) -> None:
+        for rejection in self._rejections:
+            if rejection[0](life.pod):
+                self._rejections.remove(rejection)
+                self._end(life, "Failed", rejection[1], "Pod was rejected: the sandbox was asked to")
+                return
+        requests, node = life.pod.requests, life.node
+        for resource in sorted(requests, key=lambda resource: (resource != "pods", resource)):
+            wanted, used, capacity = requests[resource], node.used[resource], node.allocatable[resource]
+            if used + wanted > capacity:
+                message = (
+                    f"Pod was rejected: Node didn't have enough resource: {resource}, "
+                    f"requested: {wanted}, used: {used}, capacity: {capacity}"
+                )
+                self._end(life, "Failed", f"OutOf{resource}", message)
+                return
+        self._hold(life, requests)
+
+    def _hold(self, life: _Life, requests: Counter[str]) -> None:
+        life.node.used.subtract(life.held)
+        life.node.used.update(requests)
+        life.held = requests
+
+    def _end(self, life: _Life, phase: str, reason: str = "", message: str = "") -> None:
+        if life.outcome is None:
+            life.outcome = statuses.ended(life.pod, phase, reason, message)
+            self._hold(life, Counter())
+            self._queue(life)
+
+    def _queue(self, life: _Life) -> None:
+        if not life.queued and not life.busy:
+            self._due.put_nowait(life)
+        life.queued = True
+
+    async def _write(self) -> None:
+        while True:
+            life = await self._due.get()
+            life.queued, life.busy = False, True
+            try:
+                delay = await self._advance(life)
+            except KubeError as error:
+                # The UID in each write fails it with one of these if the pod went, or another took its name.
+                replaced = isinstance(error, ApiError) and (error.outdated or "metadata.uid" in str(error))
+                starting = isinstance(error, ApiError) and error.status == 403
+                if not (replaced or starting or error.transient):
+                    raise
+                delay = 0.3
+            life.busy = False
+            if life.queued:
+                self._due.put_nowait(life)
+            elif delay is not None:
+                asyncio.get_running_loop().call_later(delay, self._queue, life)
+
+    async def _advance(self, life: _Life) -> float | None:
+        """Take the pod's next step if it is due. Returns the seconds until the one after, if any."""
+        pod, now = life.pod, time.monotonic()
+        if pod.uid not in self._lives or life.node.state == "down":
+            return None
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+        if life.outcome is None and life.stopping_since is not None:
+            grace = max(pod.raw["metadata"].get("deletionGracePeriodSeconds", 0), STOP_SECONDS)
+            if (left := life.stopping_since + min(_seconds(pod, STOP_ANNOTATION, STOP_SECONDS), grace) - now) > 0:
+                return float(left)
+            self._end(life, "Succeeded")
+        if life.outcome is None:
+            if life.node.state != "ready" or life.admitted_at is None or pod.ready:
+                return None
+            if (left := life.admitted_at + _seconds(pod, START_ANNOTATION, 0) - now) > 0:
+                return left
+            await self._report(path, pod, statuses.running(pod))
+        elif life.reported_at is None:
+            await self._report(path, pod, life.outcome)
+            life.reported_at = time.monotonic()
+            return LINGER_SECONDS
+        elif pod.raw["metadata"].get("deletionGracePeriodSeconds"):
+            if (left := life.reported_at + LINGER_SECONDS - now) > 0:
+                return left
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            await self._api.client.request("DELETE", path, body=options)
+        return None
+
+    async def _report(self, path: str, pod: Pod, status: Manifest) -> None:
+        body = {"metadata": {"uid": pod.uid}, "status": status}
+        await self._api.client.request("PATCH", f"{path}/status", body=body, content_type=STRATEGIC)
+
+    def _node(self, name: str) -> _Node:
+        if name not in self._nodes:
+            raise SandboxError(f"{name!r} is not a modelled node")
+        return self._nodes[name]
+
+    def _life(self, pod: Pod) -> _Life:
+        if pod.uid not in self._lives:
+            raise SandboxError(f"{pod!r} is not on a modelled node")
+        return self._lives[pod.uid]
+
+
+def _seconds(pod: Pod, annotation: str, default: float) -> float:
+    try:
+        return float(pod.annotations.get(annotation, default))
+    except ValueError:
+        return default
