@@ -1,0 +1,192 @@
+"""The chart, installed by the real Helm in a namespace of its own.
+
+No container runs in the sandbox, so a process stands in for a pod: the pod's own command, under its service account.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from reserver.sandbox import binaries, install, manifests
+from reserver.sandbox.processes import ProcessGroup, free_port
+
+CHART = Path(__file__).resolve().parents[2] / "deploy" / "helm" / "reserver"
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+TAINT = {"key": "example.com/starting", "effect": "NoSchedule"}
+NAMESPACED = (
+    "Deployment",
+    "Service",
+    "PodDisruptionBudget",
+    "ServiceAccount",
+    "Role",
+    "RoleBinding",
+    "Job",
+    "ConfigMap",
+)
+
+
+class Release:
+    """It shares the priority classes that the cluster already has, and nothing else."""
+
+    def __init__(self, scene, program):
+        self.scene = scene
+        self.cluster = scene.cluster
+        self.name = self.namespace = f"reserver-{scene.id}"
+        self._program = program
+
+    async def helm(self, *arguments, stdin=""):
+        homes = {f"HELM_{home}_HOME": str(self.cluster.directory / "helm") for home in ("CACHE", "CONFIG", "DATA")}
+        cleared = [part for key in os.environ if key.startswith("HELM_") and key not in homes for part in ("-u", key)]
+        command = ["env", *cleared, str(self._program), *arguments, f"--namespace={self.namespace}"]
+        return await self.cluster.run(*command, stdin=stdin, env=homes, timeout=120)
+
+    async def deploy(self, verb, **values):
+        values = {"priorityClasses": {"create": False}, "leaseDuration": 5} | values
+        await self.helm(verb, self.name, str(CHART), "--values=-", "--wait", "--timeout=60s", stdin=json.dumps(values))
+
+    def pods(self, component, **fields):
+        pods = self.cluster.pods.select(namespace=self.namespace, **fields)
+        return [pod for pod in pods if pod.labels.get("app.kubernetes.io/component") == component]
+
+    async def may(self, verb, resource, namespace="", suffix=""):
+        user = f"system:serviceaccount:{self.namespace}:{self.name}{suffix}"
+        return await may(self.cluster, user, verb, resource, namespace)
+
+    async def leftovers(self):
+        """The release's objects that still exist, and whatever the controller made in its namespace."""
+        api, own = self.cluster.api, f"app.kubernetes.io/instance={self.name}"
+        found = [await api.list(kind, labels=own) for kind in (*NAMESPACED, "ClusterRole", "ClusterRoleBinding")]
+        found += [await api.list(kind, self.namespace, labels=install.MANAGED) for kind in ("Pod", "Job", "Lease")]
+        return [f"{item['kind']}/{item['metadata']['name']}" for items in found for item in items]
+
+    async def stand_in(self, pod):
+        """The command line and the environment with which a process can take the place of `pod`."""
+        [container] = pod.raw["spec"]["containers"]
+        assert container["command"] == ["reserver"]
+        account = await self.cluster.account_kubeconfig(self.namespace, pod.raw["spec"]["serviceAccountName"])
+        return [sys.executable, "-m", "reserver", *container["args"]], self.cluster.environment(account)
+
+    @contextlib.asynccontextmanager
+    async def uninstalling(self):
+        """Start `helm uninstall`. The block ends when Helm has succeeded."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.helm("uninstall", self.name, "--timeout=100s"))
+            yield
+
+    async def hook_pod(self):
+        [pod] = await self.scene.until(lambda: self.pods("cleanup", running=True), "the hook's pod to run")
+        return pod
+
+
+async def may(cluster, user, verb, resource, namespace=""):
+    """Ask the API server. `resource` is written as for kubectl, such as `pods/binding` or `daemonsets.apps`."""
+    resource, _, part = resource.partition("/")
+    resource, _, group = resource.partition(".")
+    asked = {"verb": verb, "resource": resource, "subresource": part, "group": group, "namespace": namespace}
+    spec = {"user": user, "resourceAttributes": asked}
+    review = await cluster.api.create({"kind": "SubjectAccessReview", "metadata": {}, "spec": spec})
+    return review["status"]["allowed"]
+
+
+@pytest.fixture
+async def release(scene):
+    release = Release(scene, await binaries.helm())
+    await scene.add_namespace(release.namespace, RESTRICTED)
+    yield release
+    await release.helm("uninstall", release.name, "--no-hooks", "--ignore-not-found")
+
+
+async def test_the_shipped_account_reads_no_secret_writes_no_node_and_makes_pods_only_at_home(cluster):
+    writes = ("create", "update", "patch", "delete", "deletecollection")
+    places = ("", "default", "kube-system")
+    forbidden = [
+        *((verb, "secrets", at) for verb in ("get", "list", "watch", *writes) for at in (*places, install.NAMESPACE)),
+        *((verb, resource, "") for verb in writes for resource in ("nodes", "nodes/status")),
+        *((verb, resource, at) for verb in writes for resource in ("pods", "daemonsets.apps") for at in places),
+        *(("create", resource, at) for resource in ("pods/eviction", "pods/exec", "jobs.batch") for at in places),
+        ("list", "configmaps", install.NAMESPACE),
+        ("create", "serviceaccounts/token", install.NAMESPACE),
+        ("update", "leases.coordination.k8s.io", "kube-system"),
+    ]
+    needed = [
+        ("create", "pods", install.NAMESPACE),
+        ("update", "leases.coordination.k8s.io", install.NAMESPACE),
+        ("create", "pods/binding", "default"),
+        ("watch", "daemonsets.apps", ""),
+    ]
+    assert [right for right in forbidden + needed if await may(cluster, install.USER, *right)] == needed
+
+
+async def test_the_plain_manifest_is_accepted_whole_and_without_a_warning(cluster):
+    arguments = ("apply", "--server-side", "--dry-run=server", "--validate=strict", "-f", str(install.manifest_path()))
+    done = await cluster.kubectl(*arguments)
+    assert "deployment.apps/reserver " in done.stdout
+    assert done.stderr == ""
+
+
+async def test_rights_come_and_go_with_install_upgrade_and_uninstall(scene, release):
+    nodes = await scene.add_nodes(2)
+    optional = [
+        ("create", "pods/binding", scene.namespace),
+        ("patch", "nodes", ""),
+        ("create", "pods", scene.namespace),
+    ]
+
+    await release.deploy("install")
+    first = await scene.until(lambda: len(pods := release.pods("controller", running=True)) == 2 and pods, "replicas")
+    assert {pod.node for pod in first} == set(nodes)
+    assert [await release.may(*right) for right in optional] == [True, False, False]
+
+    # The new replicas, and later the hook, find only nodes that still have the startup taint.
+    for node in nodes:
+        await scene.api.patch("Node", node, {"spec": {"taints": [TAINT]}})
+    opted_in = {"reviveIn": [scene.namespace], "startupTaint": {"key": TAINT["key"]}}
+    await release.deploy("upgrade", bind=False, dashboard={"enabled": True}, **opted_in)
+    await scene.until(lambda: not any(scene.cluster.pods.get(pod.uid) for pod in first), "the old replicas to go")
+    upgraded = release.pods("controller", running=True)
+    assert ["--no-bind" in pod.raw["spec"]["containers"][0]["args"] for pod in upgraded] == [True, True]
+    assert [await release.may(*right) for right in optional] == [False, True, True]
+    assert not await release.may("create", "pods", "default")
+    assert not await release.may("deletecollection", "pods", release.namespace, "-cleanup")
+
+    async with release.uninstalling():
+        hook = await release.hook_pod()
+        assert +hook.requests == {"pods": 1}
+        assert not await release.may("create", "pods", release.namespace)
+        assert await release.may("deletecollection", "pods", release.namespace, "-cleanup")
+        assert not await release.may("delete", "pods", scene.namespace, "-cleanup")
+        scene.cluster.kubelets.complete(hook)
+    assert await release.leftovers() == []
+
+
+async def test_uninstalling_leaves_no_placeholder(scene, release):
+    await scene.add_nodes(2)
+    await release.deploy("install", replicas=1, listen={"host": "127.0.0.1", "port": free_port()})
+    [replica] = await scene.until(lambda: release.pods("controller", running=True), "the replica to run")
+    with contextlib.closing(ProcessGroup()) as processes:
+        controller = processes.spawn("controller", *await release.stand_in(replica))
+        try:
+            await scene.apply(manifests.daemonset("agent", cpu="1", reserve="standby"))
+            owners = await scene.running("agent", 2)
+            placeholders = await scene.standby("agent", count=2)
+            assert {pod.namespace for pod in placeholders} == {release.namespace}
+
+            async with release.uninstalling():
+                await scene.until(lambda: not release.pods("controller", running=True), "the replica to be deleted")
+                controller.send(signal.SIGTERM)
+                hook = await release.hook_pod()
+                # The control: with the release deleted and the hook's command not yet run, they are all still there.
+                assert {pod.uid for pod in scene.held("agent", running=True)} == {pod.uid for pod in placeholders}
+                cleanup = processes.spawn("cleanup", *await release.stand_in(hook))
+                assert await cleanup.wait(90) == 0, cleanup.log()
+                scene.cluster.kubelets.complete(hook)
+        finally:
+            print(controller.log(40))
+    assert await release.leftovers() == []
+    assert {pod.uid for pod in scene.pods("agent", running=True)} == {pod.uid for pod in owners}
