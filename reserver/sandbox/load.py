@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Iterable
@@ -69,6 +70,9 @@ class Backlog:
             60,
             self._on_node,
         )
+        # Before 1.33 the scheduler leaves a pod alone for a second after its first try, so it would not compete yet.
+        if uids and int(self.cluster.version.split(".")[1]) < 33:
+            await asyncio.sleep(1.1)
 
     async def release(self, count: int = 1, grace: int | None = None) -> list[Pod]:
         """Delete running pods, oldest first, to free their room. Returns them once they are gone."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from reserver.kube.errors import ApiError
 from reserver.sandbox import install, manifests
@@ -17,7 +17,7 @@ from reserver.sandbox.cluster import Cluster
 from reserver.sandbox.controller import Controller
 from reserver.sandbox.load import Backlog
 from reserver.sandbox.pod import Pod
-from reserver.sandbox.view import Harm, Predicate
+from reserver.sandbox.view import Harm
 
 T = TypeVar("T")
 _STATE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -128,7 +128,13 @@ class Scene:
         wanted = {"involvedObject.name": name, "reason": reason}
         return await self.api.list("Event", fields=",".join(f"{key}={value}" for key, value in wanted.items() if value))
 
-    async def until(self, predicate: Predicate[T], what: str, timeout: float = 30) -> T:
+    @overload
+    async def until(self, predicate: Callable[[], Awaitable[T | None]], what: str, timeout: float = 30) -> T: ...
+
+    @overload
+    async def until(self, predicate: Callable[[], T | None], what: str, timeout: float = 30) -> T: ...
+
+    async def until(self, predicate: Callable[[], Any], what: str, timeout: float = 30) -> Any:
         return await self.cluster.pods.until(predicate, what, timeout, self.everything)
 
     async def running(self, app: str, count: int = 1, timeout: float = 30, **fields: object) -> list[Pod]:

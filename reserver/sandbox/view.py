@@ -8,7 +8,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 
@@ -18,7 +18,6 @@ from reserver.sandbox.errors import SandboxError, WaitTimeout
 from reserver.sandbox.pod import Pod
 
 T = TypeVar("T")
-Predicate = Callable[[], Awaitable[T | None] | T | None]
 Listener = Callable[[Pod, bool], None]
 """Called with each version of a pod, in the server's order, and whether the pod is now gone."""
 
@@ -74,9 +73,31 @@ class PodView:
             pods = [pod for pod in pods if getattr(pod, name) == value]
         return pods
 
+    @overload
     async def until(
-        self, predicate: Predicate[T], what: str, timeout: float = 30, about: Callable[[], Iterable[Pod]] | None = None
-    ) -> T:
+        self,
+        predicate: Callable[[], Awaitable[T | None]],
+        what: str,
+        timeout: float = 30,
+        about: Callable[[], Iterable[Pod]] | None = None,
+    ) -> T: ...
+
+    @overload
+    async def until(
+        self,
+        predicate: Callable[[], T | None],
+        what: str,
+        timeout: float = 30,
+        about: Callable[[], Iterable[Pod]] | None = None,
+    ) -> T: ...
+
+    async def until(
+        self,
+        predicate: Callable[[], Any],
+        what: str,
+        timeout: float = 30,
+        about: Callable[[], Iterable[Pod]] | None = None,
+    ) -> Any:
         """Return the predicate's first true value, or raise WaitTimeout with a description of the pods in `about`.
 
         A plain predicate is tried whenever pods change, and ten times a second. An async one is only polled.
@@ -89,8 +110,7 @@ class PodView:
             if polled := inspect.isawaitable(result):
                 result = await result
             if result:
-                found: T = result
-                return found
+                return result
             if (now := time.monotonic()) > deadline:
                 pods = describe(about() if about else self.select())
                 raise WaitTimeout(f"waited {timeout:g} s for {what}\n{pods}")
