@@ -5,6 +5,7 @@ FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY deploy/reserver.yaml deploy/
 COPY reserver reserver
 RUN python -m venv --without-pip /opt/reserver \
  && pip --python /opt/reserver/bin/python install --constraint requirements.lock . \

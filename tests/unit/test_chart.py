@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -273,3 +274,13 @@ def test_the_alerts_and_the_dashboard_are_optional_and_arrive_unchanged(render):
     dashboard = only(objects, "ConfigMap")
     assert dashboard["metadata"]["namespace"] == "grafana"
     assert json.loads(dashboard["data"]["reserver.json"]) == json.loads((ROOT / "deploy/dashboard.json").read_text())
+
+
+def test_the_image_build_gets_every_file_that_the_wheel_needs_and_no_other():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
+    needed = {"pyproject.toml", "requirements.lock", project["project"]["readme"], *project["project"]["license-files"]}
+    needed |= {*wheel["packages"], *wheel.get("force-include", ())}
+    copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert set(" ".join(copies).split()) == needed
+    assert set(re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
