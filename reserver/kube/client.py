@@ -42,7 +42,7 @@ class Client:
     """One API server. Every failure is a `KubeError`."""
 
     def __init__(self, configuration: Configuration, kubeconfig: str | None, context: str | None) -> None:
-        self.server: str = configuration.host
+        self.server = str(configuration.host)
         self.clock_offset = 0.0
         """The server's wall clock minus ours, to within a second."""
         self._source = (kubeconfig, context)

@@ -22,6 +22,12 @@ class Unreachable(KubeError):
     transient = True
 
 
+class NotLeading(KubeError):
+    """A write was withheld, because another replica may lead by now."""
+
+    transient = True
+
+
 class ApiError(KubeError):
     """The server answered with a failure."""
 

@@ -48,7 +48,7 @@ class Adopt(Record, frozen=True):
     """Give a bound placeholder its lasting owner and its slot."""
 
     pod: Pod
-    slot: str
+    hold: Hold
     owner: Node | None = None
 
 
@@ -56,6 +56,8 @@ class Delete(Record, frozen=True):
     """Remove one of reserver's own pods at once."""
 
     pod: Pod
+    wakes: bool = False
+    """Waiting pods could use its room, and a scheduler of 1.32 or older would not tell them."""
 
 
 class Bind(Record, frozen=True):
@@ -89,11 +91,7 @@ class Revive(Record, frozen=True):
     workload: Workload
 
 
-class Wake(Record, frozen=True):
-    """Make a scheduler of 1.32 or older look at its waiting pods again."""
-
-
-Action = Create | Nominate | Heartbeat | Ungate | Adopt | Delete | Bind | LiftTaint | Save | Forget | Clear | Revive | Wake
+Action = Create | Nominate | Heartbeat | Ungate | Adopt | Delete | Bind | LiftTaint | Save | Forget | Clear | Revive
 
 
 class Step(Record, frozen=True):

@@ -106,13 +106,15 @@ def is_ours(key: str) -> bool:
     return key[: len(PREFIX)].lower() == PREFIX
 
 
-def read_policy(kind: str, annotations: Labels, classes: Collection[str] = (), last_good: Labels | None = None) -> Policy:
+def read_policy(
+    kind: str, annotations: Labels, classes: Collection[str] = (), last_good: Labels | None = None
+) -> Policy:
     """Never fails: what is wrong is listed in `problems`.
 
     A bad value keeps its setting from `last_good`. So does every absent key while there is an unknown one, since
     that is how a misspelt key looks.
     """
-    context = {"kind": kind, "classes": classes}
+    context: dict[str, object] = {"kind": kind, "classes": classes}
     valid_keys = ", ".join(PREFIX + key for key, kinds in KINDS_BY_KEY.items() if kind in kinds)
     source: dict[str, str] = {}
     problems: list[str] = []

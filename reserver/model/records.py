@@ -48,7 +48,6 @@ class Placement(Record, frozen=True):
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
-    host_network: bool = False
     gated: bool = False
     unchecked: str = ""
     """A constraint that only the scheduler can judge, as a phrase."""
@@ -82,6 +81,8 @@ class Hold(Record, frozen=True):
     """A digest of its spec apart from size, to notice when it is out of date."""
     policy: Labels = field(default_factory=dict)
     """The workload's last valid annotations, to fall back on after a bad edit."""
+    standby: bool = False
+    """It was made while its reservation kept a spare share on that node."""
     headroom: bool = False
     expires: bool = False
     """It belongs to the expiry Job, so it goes when no leader is left."""
@@ -113,6 +114,12 @@ class Pod(Record, frozen=True):
     ready: bool = False
     hold: Hold | None = None
     """Set on reserver's own pods alone."""
+    workload: Workload | None = None
+    """The pod as a workload of its own, if it carries reserver's annotations."""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("Pod", self.namespace, self.name)
 
     @property
     def leaving(self) -> bool:
@@ -184,7 +191,6 @@ class SavedPod(Record, frozen=True):
     uid: str
     version: str
     namespace_uid: str = ""
-    pod_uid: str = ""
     node: str = ""
     workload: Workload | None = None
     """`None` if this release cannot read it; it is then left untouched."""
@@ -218,3 +224,6 @@ class Namespace(Record, frozen=True):
     uid: str = ""
     labels: Labels = field(default_factory=dict)
     deleting: bool = False
+
+
+ClusterRecord = Pod | Node | Workload | SavedPod | VolumeClaim | Volume | AttachLimits | Namespace

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, ItemsView, Mapping
+from collections.abc import ItemsView, Iterable, Mapping
 
 from reserver.model.quantity import describe_amount, format_amount, parse_quantity, to_amount
 from reserver.model.text import quote

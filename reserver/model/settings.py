@@ -56,7 +56,9 @@ class Settings(BaseModel):
         (), description="Protect every DaemonSet in this namespace in on-restart mode, without annotations."
     )
     revive_in: tuple[NamespaceName, ...] = Field((), description="Allow reviving bare Pods in this namespace.")
-    allow_namespace: tuple[NamespaceGlob, ...] = Field((), description="Hold room only for workloads in this namespace.")
+    allow_namespace: tuple[NamespaceGlob, ...] = Field(
+        (), description="Hold room only for workloads in this namespace."
+    )
     deny_namespace: tuple[NamespaceGlob, ...] = Field((), description="Hold no room for workloads in this namespace.")
     allow_priority_class: tuple[ObjectName, ...] = Field(
         (), description="A non-preempting class that the priority-class annotation may name."

@@ -10,16 +10,18 @@ from reserver.model.selectors import Record
 
 
 class State(StrEnum):
-    HELD = "Held"
+    """From calmest to worst."""
+
     WATCHING = "Watching"
-    HAND_OVER = "HandOver"
-    RESTORING = "Restoring"
+    HELD = "Held"
     PAUSED = "Paused"
+    RESTORING = "Restoring"
+    HAND_OVER = "HandOver"
+    UNSCHEDULABLE = "Unschedulable"
+    BLOCKED = "Blocked"
     SHORT = "Short"
     OUTRANKED = "Outranked"
     MISSING = "Missing"
-    BLOCKED = "Blocked"
-    UNSCHEDULABLE = "Unschedulable"
     REFUSED = "Refused"
 
     @property
@@ -42,6 +44,8 @@ class Status(Record, frozen=True):
     short: Resources = NOTHING
     handing_over: bool = False
     """Its owner is terminating, missing or Pending."""
+    guarded: bool = False
+    """It has room that is already its own."""
     replacement: str = ""
     """The UID of the owner pod that is Pending."""
     best_effort: bool = False

@@ -1,0 +1,3 @@
+from reserver.cli.main import main
+
+main()

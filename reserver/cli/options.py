@@ -1,0 +1,92 @@
+"""What the commands share: flags with their `RESERVER_*` variables, and one line for each failure."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+import click
+from pydantic import ValidationError
+
+from reserver.kube.errors import KubeError
+from reserver.model.settings import Settings
+from reserver.model.text import printable
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_METAVARS = {
+    "namespace": "NAME",
+    "startup_taint": "KEY",
+    "transient_taint": "KEY",
+    "allow_priority_class": "NAME",
+    "namespace_cap": "AMOUNTS",
+    "total_cap": "AMOUNTS",
+    "pause_image": "IMAGE",
+    "pause_pull_secret": "NAME",
+    "write_rate": "NUMBER",
+}
+
+
+def option(*declarations: str, **attributes: Any) -> Callable[[F], F]:
+    """`click.option`, with the variable that goes with the flag."""
+    flag = next(each for each in declarations if each.startswith("--"))
+    variable = f"RESERVER_{flag[2:].upper().replace('-', '_')}"
+    return click.option(*declarations, envvar=variable, show_envvar=True, **attributes)
+
+
+def cluster_options(command: F) -> F:
+    """Adds `kubeconfig`, `context` and `namespace`."""
+    command = settings_options(["namespace"])(command)
+    command = option("--context", metavar="NAME", help="The kubeconfig context to use.")(command)
+    return option(
+        "--kubeconfig", metavar="FILE", type=click.Path(), help="Default: KUBECONFIG, then the in-cluster account."
+    )(command)
+
+
+def settings_options(names: Iterable[str]) -> Callable[[F], F]:
+    """Adds a flag for each of these fields of `Settings`. Pass their values to `read_settings`."""
+
+    def decorate(command: F) -> F:
+        for name in reversed(list(names)):
+            field = Settings.model_fields[name]
+            default, flags = field.default, [f"--{name.replace('_', '-')}", *(["-n"] if name == "namespace" else [])]
+            attributes: dict[str, Any] = {"help": field.description}
+            if isinstance(default, bool):
+                attributes["is_flag"] = True
+            elif isinstance(default, tuple):
+                attributes |= {"multiple": True, "metavar": _METAVARS.get(name, "NAMESPACE")}
+                attributes["help"] += " Repeatable."
+            else:
+                attributes["metavar"] = _METAVARS.get(name, "SECONDS")
+                if default:
+                    attributes |= {"default": str(default), "show_default": True}
+            command = option(*flags, **attributes)(command)
+        return command
+
+    return decorate
+
+
+def read_settings(**flags: Any) -> Settings:
+    given = {
+        name: tuple(filter(None, (part.strip() for each in value for part in each.split(","))))
+        if isinstance(value, tuple)
+        else value
+        for name, value in flags.items()
+        if value not in (None, "")
+    }
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+        raise click.BadParameter(printable(message), param_hint=f"--{str(first['loc'][0]).replace('_', '-')}") from None
+
+
+def complete(work: Coroutine[Any, Any, T]) -> T:
+    """Run a command's work. A failure to use the cluster is one line, and exit status 1."""
+    try:
+        return asyncio.run(work)
+    except KubeError as error:
+        raise click.ClickException(printable(str(error))) from None

@@ -1,0 +1,85 @@
+"""The process: serve, sync, stand for election, lead, and stop cleanly."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import suppress
+
+from reserver import __version__
+from reserver.control.store import Store
+from reserver.control.term import Term
+from reserver.kube.client import Client
+from reserver.kube.lease import Elector
+from reserver.model.settings import Settings
+from reserver.report.health import serving
+from reserver.report.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_STALE = 60.0
+"""Seconds without word of the pods after which a replica is not ready."""
+_LAST_WORDS = 15.0
+"""Seconds for which a broken controller fails `/healthz` before it exits by itself."""
+
+
+class Controller:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.store = Store(client, settings)
+        self.metrics = Metrics()
+        self._client, self._settings = client, settings
+        self._elector = Elector(client, settings.namespace, settings.lease_duration)
+        self._broken = ""
+        self.metrics.watchers = self.store.watchers
+        self.metrics.synced.set_function(lambda: not self.readiness())
+        self.metrics.leader.set_function(lambda: self._elector.leading and self.store.planner.started)
+
+    def health(self) -> str:
+        return self._broken
+
+    def readiness(self) -> str:
+        if waiting := [watcher.source.resource for watcher in self.store.watchers if not watcher.synced]:
+            return f"not yet listed: {', '.join(waiting)}"
+        return self._broken or ("the pod watch is stale" if self.store.age > _STALE else "")
+
+    async def run(self, host: str, port: int, stop: asyncio.Event) -> bool:
+        """Run until `stop` is set or a task dies. Returns whether it ended cleanly."""
+        async with serving(host, port, self.metrics.registry, self.health, self.readiness):
+            log.info("starting", extra={"version": __version__, "server": self._client.server})
+            work = {f"watch {watcher.source.resource}": watcher.run() for watcher in self.store.watchers}
+            ended = await _first({"stop": stop.wait(), "election": self._campaign(), **work})
+            if ended.get_name() != "stop":
+                self._broken = f"the task {ended.get_name()!r} died"
+                error = None if ended.cancelled() else ended.exception()
+                log.error("a task died", extra={"task": ended.get_name()}, exc_info=error)
+            await self._elector.release()
+            if self._broken:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), _LAST_WORDS)
+            log.info("stopped")
+        return not self._broken
+
+    async def _campaign(self) -> None:
+        await self.store.until(lambda: self.store.synced, None)
+        log.info("synced", extra={"pods": len(self.store.planner.cluster.pods)})
+        if self._settings.dry_run:
+            await Term(self._client, self.store, self.metrics, lambda: False).run()
+        while True:
+            await self._elector.acquire()
+            log.info("leading", extra={"identity": self._elector.identity})
+            term = Term(self._client, self.store, self.metrics, lambda: self._elector.leading)
+            (await _first({"term": term.run(), "lease": self._elector.hold()})).result()
+            log.warning("lost the lease")
+
+
+async def _first(work: dict[str, Coroutine[object, object, object]]) -> asyncio.Task[object]:
+    """Run named tasks until one ends. Returns that one, when all the others have been stopped."""
+    tasks = [asyncio.create_task(coroutine, name=name) for name, coroutine in work.items()]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,172 @@
+"""Carries out a plan's steps, paces whatever fails or repeats, and waits for the watches to show the result."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Hashable
+
+from reserver.control.pacing import Backoff
+from reserver.control.store import Store
+from reserver.kube.errors import ApiError, KubeError
+from reserver.kube.writer import Writer
+from reserver.model.actions import Action, Bind, Clear, Create, Delete, Forget, LiftTaint, Nominate, Revive, Save, Step
+from reserver.model.records import Pod, Ref
+from reserver.planning.reservation import Key
+from reserver.report.metrics import Metrics
+from reserver.report.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+_CONCURRENT_URGENT = 32
+_CATCH_UP = 3.0
+"""Seconds to wait for a write to be seen. After that, names and UIDs keep a pass on a stale view harmless."""
+_BIND_TRIES = 8
+_DETOUR = 60.0
+"""Seconds for which a refused write to a user's pod sends that workload's replacements by another route."""
+
+
+class Executor:
+    def __init__(self, writer: Writer, store: Store, reporter: Reporter, metrics: Metrics) -> None:
+        self.wake_wanted = asyncio.Event()
+        self._writer, self._store, self._reporter, self._metrics = writer, store, reporter, metrics
+        self._cluster = store.planner.cluster
+        self._backoff = Backoff()
+        self._urgent = asyncio.Semaphore(_CONCURRENT_URGENT)
+        self._detours: set[tuple[Ref, type]] = set()
+
+    def wait(self, key: Key, step: Step) -> float:
+        """Seconds until the step may be tried."""
+        return max(map(self._backoff.wait, (_failure(key, step), _refusal(key, step), _repeat(step.action))))
+
+    def begin(self, steps: list[Step]) -> None:
+        """Call it in the same breath as planning, so that no other pass can give away a bind's room."""
+        for step in steps:
+            if isinstance(step.action, Bind):
+                self._cluster.binding[step.action.pod.uid] = step.action.pod, step.action.node
+
+    async def run(self, key: Key, steps: list[Step]) -> None:
+        seen = await asyncio.gather(*(self._run(key, step) for step in steps))
+        await self._store.until(lambda: all(condition() for condition in seen), _CATCH_UP)
+
+    def tick(self) -> None:
+        self._backoff.prune()
+        for detour in [detour for detour in self._detours if not self._backoff.wait(detour)]:
+            self._detours.discard(detour)
+            self._cluster.refusals.pop(detour, None)
+
+    async def _run(self, key: Key, step: Step) -> Callable[[], bool]:
+        action = step.action
+        if repeat := _repeat(action):
+            self._backoff.strike(repeat, *((0.25, 30.0) if isinstance(action, Nominate | Bind) else (2.0, 300.0)))
+        try:
+            if step.urgent:
+                async with self._urgent:
+                    version = await self._writer.apply(action)
+            else:
+                version = await self._writer.apply(action)
+        except KubeError as error:
+            self._failed(key, step, error)
+            return lambda: True
+        self._count(step, "ok")
+        self._backoff.forgive(_failure(key, step))
+        self._backoff.forgive(_refusal(key, step))
+        if step.workload and not (isinstance(action, Nominate) and action.pod.hold):
+            self._cluster.refusals.pop((step.workload, type(action)), None)
+        if isinstance(action, Delete) and action.wakes:
+            self.wake_wanted.set()
+        elif isinstance(action, Revive):
+            self._reporter.revived(action.workload.ref)
+        return (lambda: self._store.pods.has_reached(version)) if version else (lambda: self._is_seen(action))
+
+    def _failed(self, key: Key, step: Step, error: KubeError) -> None:
+        action = step.action
+        api = error if isinstance(error, ApiError) else None
+        outdated = api is not None and api.outdated and not (api.status == 404 and isinstance(action, Create | Save))
+        if not error.transient and not outdated:
+            self._refused(key, step, error)
+            return
+        self._count(step, "outdated" if outdated else "error", error)
+        # A request that failed in transit is worth repeating soon; only one that worked sets the slower pace.
+        if error.transient and not isinstance(action, Clear | Delete):
+            self._backoff.forgive(_repeat(action))
+        strikes = self._backoff.strike(_failure(key, step), 0.05, 3.0, (api and api.retry_after) or 0.0)
+        if isinstance(action, Bind) and api and api.status == 500 and strikes >= _BIND_TRIES:
+            self._refused(key, step, error)
+
+    def _refused(self, key: Key, step: Step, error: KubeError) -> None:
+        action = step.action
+        self._count(step, "refused", error)
+        self._backoff.strike(_refusal(key, step), 1.0, 60.0)
+        if isinstance(action, Bind):
+            self._cluster.binding.pop(action.pod.uid, None)
+        if step.workload is None:
+            return
+        self._reporter.refused(step.workload, str(error))
+        refusal = step.workload, type(action)
+        if not isinstance(action, Bind | Nominate):
+            self._cluster.refusals[refusal] = str(error)
+        elif action.pod.hold is None:
+            self._cluster.refusals[refusal] = f"the API server refused a write to it: {error}"
+            self._backoff.strike(refusal, _DETOUR, _DETOUR)
+            self._detours.add(refusal)
+
+    def _is_seen(self, action: Action) -> bool:
+        cluster = self._cluster
+        match action:
+            case Bind(pod):
+                return pod.uid not in cluster.binding
+            case Delete(pod) | Clear(pod):
+                current = cluster.get(pod)
+                return not isinstance(current, Pod) or current.uid != pod.uid or current.deleting
+            case LiftTaint(node):
+                return cluster.nodes.get(node.name) != node
+            case Save(workload, previous=previous):
+                return cluster.saved.get(workload.ref) != previous
+            case Forget(saved):
+                return cluster.saved.get(saved.ref) != saved
+        return True
+
+    def _count(self, step: Step, result: str, error: KubeError | None = None) -> None:
+        self._metrics.writes.labels(type(step.action).__name__.lower(), result).inc()
+        if error is None:
+            log.log(logging.INFO if step.urgent else logging.DEBUG, "wrote", extra=describe(step))
+        else:
+            level = logging.DEBUG if result == "outdated" else logging.WARNING
+            log.log(level, "a write failed", extra={**describe(step), "error": error})
+
+
+def describe(step: Step) -> dict[str, object]:
+    """A step as log fields."""
+    action = step.action
+    fields: dict[str, object] = {"action": type(action).__name__.lower(), "workload": step.workload or ""}
+    if isinstance(action, Create):
+        fields |= {"pod": action.name, "node": action.hold.node, "size": action.size, "claim": action.claim}
+    elif isinstance(action, LiftTaint):
+        fields["node"] = action.node.name
+    elif not isinstance(action, Save | Forget | Revive):
+        fields |= {
+            "pod": action.pod.name,
+            "node": action.node if isinstance(action, Bind | Nominate) else action.pod.place,
+        }
+    return fields
+
+
+def _failure(key: Key, step: Step) -> Hashable:
+    return "failed", key, step.workload, type(step.action)
+
+
+def _refusal(key: Key, step: Step) -> Hashable:
+    """A quota that refuses one routine pod would refuse the next thousand. Each hand-over still gets its own try."""
+    return "refused", key if step.urgent else None, step.workload, type(step.action)
+
+
+def _repeat(action: Action) -> Hashable:
+    """The identity of an action that, when it is needed again and again, means that something is undoing it."""
+    if isinstance(action, Nominate | Bind):
+        return type(action), action.pod.uid
+    if isinstance(action, Clear):
+        return Clear, action.pod.ref
+    if isinstance(action, Delete) and action.pod.terminal and action.pod.hold:
+        return Delete, action.pod.hold.workload, action.pod.hold.slot
+    return None

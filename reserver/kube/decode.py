@@ -1,0 +1,249 @@
+"""From the API's JSON to records. Each function raises `ValueError` for an object that it cannot read."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from sys import intern
+
+import msgspec
+from msgspec.structs import replace
+
+from reserver.kube import names, wire
+from reserver.kube.podspec import allocatable_of, labels_of, placement_of, requests_of, volume_claims_of
+from reserver.kube.stored import read_hold, revival_manifest
+from reserver.model import records
+from reserver.model.policy import PREFIX, is_ours
+from reserver.model.records import Ref, Role, Template, Workload
+from reserver.model.selectors import Labels, NodeTerm, Requirement, both, only_node
+
+Json = bytes | msgspec.Raw
+
+_pod = msgspec.json.Decoder(wire.Pod).decode
+_node = msgspec.json.Decoder(wire.Node).decode
+_PREFIX = PREFIX.encode()
+_HOLDING = (Role.CLAIM, Role.PLACEHOLDER, Role.HEADROOM)
+_ZONES = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+_MIGRATED = {
+    "aws_elastic_block_store": "ebs.csi.aws.com",
+    "azure_disk": "disk.csi.azure.com",
+    "cinder": "cinder.csi.openstack.org",
+    "gce_persistent_disk": "pd.csi.storage.gke.io",
+    "portworx_volume": "pxd.portworx.com",
+    "vsphere_volume": "csi.vsphere.vmware.com",
+}
+
+
+def pod(data: Json, own_namespace: str) -> records.Pod:
+    found = _pod(data)
+    metadata, spec, status = found.metadata, found.spec, found.status
+    namespace, labels = intern(metadata.namespace), labels_of(metadata.labels)
+    placement, pinned = placement_of(spec)
+    ready = unschedulable = False
+    disrupted = bool(status.reason) and status.reason != "DeadlineExceeded"
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.type == "PodScheduled":
+            unschedulable = condition.reason == "Unschedulable" and not spec.node_name
+        elif condition.type == "DisruptionTarget":
+            disrupted |= condition.status == "True"
+    controller = None
+    for owner in metadata.owner_references or ():
+        if owner.controller:
+            controller = _controller(owner.kind, namespace, owner.name, labels.get("pod-template-hash"))
+
+    hold = as_workload = None
+    if namespace == own_namespace and labels.get(names.MANAGED_BY) == "reserver" and names.ROLE in labels:
+        if labels[names.ROLE] in _HOLDING:
+            expires = all(owner.kind == "Job" for owner in metadata.owner_references or ())
+            hold = read_hold(_annotations(metadata), labels[names.ROLE] == Role.HEADROOM, expires)
+    elif annotations := _our_annotations(metadata):
+        as_workload = Workload(
+            Ref("Pod", namespace, metadata.name),
+            metadata.uid,
+            annotations,
+            Template(requests_of(spec), placement, labels, volume_claims_of(spec, metadata.name)),
+            manifest=revival_manifest(data),
+            owned=bool(metadata.owner_references),
+        )
+    return records.Pod(
+        metadata.uid,
+        namespace,
+        metadata.name,
+        metadata.resource_version,
+        metadata.created,
+        labels,
+        controller,
+        requests_of(spec, status),
+        spec.priority or 0,
+        placement,
+        volume_claims_of(spec, metadata.name),
+        intern(spec.node_name or ""),
+        pinned,
+        "" if spec.node_name else status.nominated_node_name,
+        metadata.deletion_timestamp is not None,
+        status.phase in ("Succeeded", "Failed"),
+        disrupted,
+        unschedulable,
+        ready,
+        hold,
+        as_workload,
+    )
+
+
+def node(data: Json) -> records.Node:
+    found = _node(data)
+    metadata = found.metadata
+    ready = next((each for each in found.status.conditions or () if each.type == "Ready"), None)
+    return records.Node(
+        metadata.uid,
+        intern(metadata.name),
+        metadata.created,
+        labels_of(metadata.labels),
+        found.spec.taints or (),
+        allocatable_of(bytes(found.status.allocatable)),
+        found.spec.unschedulable,
+        metadata.deletion_timestamp is not None,
+        # Without the condition the not-ready taint tells, as it does for the scheduler.
+        ready is None or ready.status == "True",
+        ready.last_transition_time.timestamp() if ready and ready.last_transition_time else 0.0,
+    )
+
+
+def workload(data: Json, kind: str) -> Workload:
+    """Of a workload that asks for nothing, only the name is kept. A DaemonSet may be protected without asking."""
+    metadata = msgspec.json.decode(data, type=wire.Identified).metadata
+    named = Workload(Ref(kind, metadata.namespace, metadata.name), metadata.uid, _our_annotations(metadata))
+    if not named.annotations and kind != "DaemonSet":
+        return named
+    found = msgspec.json.decode(data, type=wire.Workload)
+    spec, status = found.spec, found.status or wire.WorkloadStatus()
+    replicas = 1 if spec.replicas is None else spec.replicas
+    template = _template(found.template or spec.template, replicas)
+    named = replace(named, template=template, deleting=metadata.deletion_timestamp is not None)
+    unobserved = metadata.generation != status.observed_generation
+    match kind:
+        case "DaemonSet":
+            strategy = spec.update_strategy or wire.UpdateStrategy()
+            surge = strategy.rolling_update.max_surge if strategy.rolling_update else None
+            revision = _annotations(metadata).get("deprecated.daemonset.template.generation", "")
+            return replace(
+                named, revision=revision, surges=strategy.type != "OnDelete" and surge not in (None, 0, "0%")
+            )
+        case "StatefulSet":
+            return replace(
+                named,
+                revision=status.update_revision,
+                rolling=unobserved,
+                first_ordinal=spec.ordinals.start if spec.ordinals else 0,
+                ordered=spec.pod_management_policy != "Parallel",
+                claim_templates=tuple(each.metadata.name for each in spec.volume_claim_templates or ()),
+            )
+        case "Deployment":
+            return replace(named, rolling=unobserved or status.updated_replicas < status.replicas)
+        case "RayCluster":
+            head = _template((spec.head_group_spec or wire.RayGroup()).template, 0 if spec.suspend else 1)
+            workers = tuple(
+                _template(group.template, (group.replicas or 0) * (group.num_of_hosts or 1), group.group_name)
+                for group in spec.worker_group_specs or ()
+                if not group.suspend
+            )
+            return replace(named, template=head, workers=workers)
+    return named
+
+
+def saved_pod(data: Json) -> records.SavedPod:
+    found = msgspec.json.decode(data, type=wire.ConfigMap)
+    metadata, stored = found.metadata, found.data
+    ref = Ref.parse(_annotations(metadata).get(names.WORKLOAD, ""))
+    if metadata.name != names.saved_pod_name(ref):
+        raise ValueError("its name is not that of the pod that it saves")
+    saved = records.SavedPod(ref, metadata.uid, metadata.resource_version)
+    if stored.get("format") != str(names.SAVED_POD_FORMAT):
+        return saved
+    try:
+        revivable = pod(stored["pod"].encode(), own_namespace="").workload
+    except (KeyError, ValueError):
+        return saved
+    if revivable is None or revivable.ref != ref:
+        return saved
+    revivable = replace(revivable, uid=stored.get("podUID", ""))
+    return replace(saved, namespace_uid=stored.get("namespaceUID", ""), node=stored.get("node", ""), workload=revivable)
+
+
+def volume_claim(data: Json) -> records.VolumeClaim:
+    found = msgspec.json.decode(data, type=wire.VolumeClaim)
+    metadata, spec = found.metadata, found.spec
+    return records.VolumeClaim(
+        intern(metadata.namespace),
+        metadata.name,
+        spec.volume_name if found.status.phase == "Bound" else "",
+        metadata.deletion_timestamp is not None,
+        "ReadWriteOncePod" in spec.access_modes,
+    )
+
+
+def volume(data: Json) -> records.Volume:
+    found = msgspec.json.decode(data, type=wire.Volume)
+    spec, labels = found.spec, labels_of(found.metadata.labels)
+    required = spec.node_affinity.required if spec.node_affinity else None
+    terms = required.node_selector_terms if required else None
+    local = terms is not None and all(_names_one_node(term) for term in terms) and len(terms) == 1
+    if zones := tuple(Requirement(key, "In", tuple(labels[key].split("__"))) for key in _ZONES if key in labels):
+        terms = both(terms, (NodeTerm(zones),))
+    driver = spec.csi.driver if spec.csi else next((name for key, name in _MIGRATED.items() if getattr(spec, key)), "")
+    return records.Volume(found.metadata.name, terms, local, intern(driver))
+
+
+def attach_limits(data: Json) -> records.AttachLimits:
+    found = msgspec.json.decode(data, type=wire.CsiNode)
+    counts = ((each.name, each.allocatable.count) for each in found.spec.drivers or () if each.allocatable)
+    return records.AttachLimits(
+        found.metadata.name, {intern(name): count for name, count in counts if count is not None}
+    )
+
+
+def namespace(data: Json) -> records.Namespace:
+    metadata = msgspec.json.decode(data, type=wire.Identified).metadata
+    deleting = metadata.deletion_timestamp is not None
+    return records.Namespace(metadata.name, metadata.uid, labels_of(metadata.labels), deleting)
+
+
+def _template(template: wire.Template, replicas: int, group: str = "") -> Template:
+    spec = template.spec
+    placement, _ = placement_of(spec)
+    if spec.node_name:
+        placement = replace(placement, node_terms=both(placement.node_terms, only_node(spec.node_name)))
+    labels = labels_of(template.metadata.labels) if template.metadata else {}
+    claims = tuple(
+        each.persistent_volume_claim.claim_name for each in spec.volumes or () if each.persistent_volume_claim
+    )
+    return Template(requests_of(spec), placement, labels, claims, max(replicas, 0), group)
+
+
+@lru_cache(16384)
+def _controller(kind: str, namespace: str, name: str, template_hash: str | None) -> Ref:
+    """A Deployment names each ReplicaSet after itself and its pods' template hash."""
+    if kind == "ReplicaSet" and template_hash and name.endswith(f"-{template_hash}"):
+        return Ref("Deployment", namespace, name[: -len(template_hash) - 1])
+    return Ref(kind, namespace, name)
+
+
+def _names_one_node(term: NodeTerm) -> bool:
+    """Storage drivers each have their own key for a node, such as `topology.topolvm.io/node`."""
+    return any(
+        each.operator == "In"
+        and len(each.values or ()) == 1
+        and each.key.endswith(("/hostname", "/node", "/nodename", "/nodeid", "metadata.name"))
+        for each in (*(term.match_expressions or ()), *(term.match_fields or ()))
+    )
+
+
+def _annotations(metadata: wire.Metadata) -> Labels:
+    return msgspec.json.decode(metadata.annotations, type=dict[str, str] | None) or {}
+
+
+def _our_annotations(metadata: wire.Metadata) -> Labels:
+    if _PREFIX not in bytes(metadata.annotations).lower():
+        return {}
+    return {key: value for key, value in _annotations(metadata).items() if is_ours(key)}

@@ -1,0 +1,49 @@
+"""Writes core Events, which `kubectl describe` shows."""
+
+from __future__ import annotations
+
+import hashlib
+from datetime import UTC, datetime
+
+from reserver.kube.client import MERGE, Client
+from reserver.kube.errors import ApiError
+from reserver.kube.sources import API_VERSIONS
+from reserver.model.records import Ref
+from reserver.model.selectors import Record
+
+
+class Event(Record, frozen=True):
+    about: Ref
+    uid: str
+    reason: str
+    message: str
+    warning: bool = True
+
+
+async def write_event(client: Client, event: Event, count: int) -> None:
+    """The same event always has the same name, so a repeat raises its count, also under another leader."""
+    ref = event.about
+    path = f"/api/v1/namespaces/{ref.namespace or 'default'}/events"
+    digest = hashlib.sha256(repr(event).encode()).hexdigest()[:16]
+    name = f"{ref.name[:200].rstrip('.-')}.{digest}"
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    about = {"apiVersion": API_VERSIONS.get(ref.kind, "v1"), "uid": event.uid, **ref._asdict()}
+    body = {
+        "metadata": {"name": name},
+        "involvedObject": about,
+        "reason": event.reason,
+        "message": event.message,
+        "type": "Warning" if event.warning else "Normal",
+        "source": {"component": "reserver"},
+        "reportingComponent": "reserver.dev/reserver",
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": count,
+    }
+    try:
+        await client.request("POST", path, body=body)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        patch = {"count": max(count, 2), "lastTimestamp": now}
+        await client.request("PATCH", f"{path}/{name}", body=patch, content_type=MERGE)

@@ -1,0 +1,91 @@
+"""The one builder of pause pods. Of an owner they carry its size and placement, and nothing that could select them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from reserver.kube import names
+from reserver.kube.stored import hold_annotations
+from reserver.model.actions import Create, Shape
+from reserver.model.records import Node, Role
+from reserver.model.resources import Resources
+from reserver.model.settings import Settings
+
+Manifest = dict[str, Any]
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+
+
+def holder(create: Create, owner: Manifest, settings: Settings) -> Manifest:
+    role = Role.CLAIM if create.claim else Role.HEADROOM if create.hold.headroom else Role.PLACEHOLDER
+    for_daemon = create.hold.workload.kind == "DaemonSet"
+    hint = f"cluster-autoscaler.kubernetes.io/{'daemonset-pod' if for_daemon else 'safe-to-evict'}"
+    pod = pause_pod(create.name, role, pause_spec(create.size, create.shape, settings, gated=create.claim), owner)
+    pod["metadata"]["annotations"] = {**hold_annotations(create.hold), hint: "true"}
+    return pod
+
+
+def pause_pod(name: str, role: Role, spec: Manifest, owner: Manifest | None) -> Manifest:
+    metadata = {"name": name, "labels": {**names.OURS, names.ROLE: role}, "ownerReferences": [owner] if owner else []}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def pause_spec(size: Resources, shape: Shape, settings: Settings, gated: bool = False) -> Manifest:
+    # Explicit zeros keep a LimitRange from filling in defaults. Limits are set only where the API demands them:
+    # a Guaranteed pod would be given whole cores of its own.
+    requests = dict.fromkeys(_OVERCOMMITTABLE, "0") | size.quantities()
+    requests.pop("pods", None)
+    limits = {name: quantity for name, quantity in requests.items() if name not in _OVERCOMMITTABLE}
+    container: Manifest = {
+        "name": "pause",
+        "image": settings.pause_image,
+        "imagePullPolicy": "IfNotPresent",
+        "resources": {"requests": requests, "limits": limits},
+    }
+    placement = shape.placement
+    affinity: Manifest = {}
+    if placement.node_terms is not None:
+        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": placement.node_terms}}
+    if placement.affinity:
+        affinity["podAffinity"] = {_REQUIRED: placement.affinity}
+    if placement.anti_affinity:
+        affinity["podAntiAffinity"] = {_REQUIRED: placement.anti_affinity}
+    spec: Manifest = {
+        "containers": [container],
+        "priorityClassName": shape.priority_class,
+        # The API server refuses the pod if its class says otherwise, so a class that preempts is never used.
+        "preemptionPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "imagePullSecrets": [{"name": name} for name in settings.pause_pull_secret],
+        "nodeSelector": placement.node_selector,
+        "tolerations": placement.tolerations,
+        "affinity": affinity or None,
+        "schedulingGates": [{"name": names.GATE}] if gated else None,
+    }
+    if shape.windows:
+        spec["os"] = {"name": "windows"}
+        spec["securityContext"] = {"runAsNonRoot": True, "windowsOptions": {"runAsUserName": "ContainerUser"}}
+    else:
+        spec["securityContext"] = {
+            "runAsNonRoot": True,
+            "runAsUser": 65535,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        container["securityContext"] = {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+    return spec
+
+
+def owner_reference(api_version: str, kind: str, name: str, uid: str, controller: bool = True) -> Manifest:
+    """`kubectl drain` refuses to evict a pod that has no controller."""
+    return {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": controller}
+
+
+def node_reference(node: Node) -> Manifest:
+    return owner_reference("v1", "Node", node.name, node.uid)

@@ -1,0 +1,80 @@
+"""The collections that reserver reads, and a paged list of any of them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from reserver.kube import decode, names, wire
+from reserver.kube.client import Client
+from reserver.kube.errors import Unreachable
+from reserver.model.records import ClusterRecord
+from reserver.model.settings import Settings
+
+_PAGE = 500
+
+API_VERSIONS = {
+    "DaemonSet": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "Deployment": "apps/v1",
+    "RayCluster": "ray.io/v1",
+    "PodTemplate": "v1",
+    "Pod": "v1",
+    "Node": "v1",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    decode: Callable[[decode.Json], ClusterRecord]
+    selector: str = ""
+    optional: bool = False
+    """It is a custom resource, whose definition may be absent."""
+
+    @property
+    def resource(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def params(self) -> dict[str, str | int]:
+        return {"labelSelector": self.selector} if self.selector else {}
+
+
+def sources(settings: Settings) -> list[Source]:
+    """Pods come first."""
+    found = [
+        Source("/api/v1/pods", partial(decode.pod, own_namespace=settings.namespace)),
+        Source("/api/v1/nodes", decode.node),
+        Source("/api/v1/namespaces", decode.namespace),
+        Source("/api/v1/persistentvolumeclaims", decode.volume_claim),
+        Source("/api/v1/persistentvolumes", decode.volume),
+        Source("/apis/storage.k8s.io/v1/csinodes", decode.attach_limits),
+        Source("/api/v1/podtemplates", partial(decode.workload, kind="PodTemplate")),
+        Source("/apis/apps/v1/daemonsets", partial(decode.workload, kind="DaemonSet")),
+        Source("/apis/apps/v1/statefulsets", partial(decode.workload, kind="StatefulSet")),
+        Source("/apis/apps/v1/deployments", partial(decode.workload, kind="Deployment")),
+        Source("/apis/ray.io/v1/rayclusters", partial(decode.workload, kind="RayCluster"), optional=True),
+    ]
+    if settings.revive_in:
+        selector = f"{names.ROLE}={names.SAVED_POD_ROLE}"
+        found.append(Source(names.config_maps(settings.namespace), decode.saved_pod, selector))
+    return found
+
+
+async def pages(client: Client, source: Source) -> AsyncIterator[wire.Page]:
+    """One consistent list. It names no resource version, because `0` would make the server ignore the page size."""
+    params = {**source.params, "limit": _PAGE}
+    while True:
+        body = await client.request("GET", source.path, params=params, timeout=60)
+        try:
+            page = msgspec.json.decode(body, type=wire.Page)
+        except (ValueError, RecursionError):
+            raise Unreachable(f"{client.server} sent a list of {source.resource} that cannot be read") from None
+        yield page
+        if not page.metadata.token:
+            return
+        params["continue"] = page.metadata.token

@@ -1,0 +1,89 @@
+"""The two things that reserver stores: the hold on each pause pod, and the saved spec of a bare Pod."""
+
+from __future__ import annotations
+
+import sys
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from reserver.kube import names
+from reserver.model.records import Hold, Ref
+from reserver.model.resources import Resources
+from reserver.model.selectors import Labels
+
+_SET_BY_THE_CLUSTER = ("nodeName", "priority", "preemptionPolicy", "ephemeralContainers")
+_NETWORK_ANNOTATIONS = (
+    "cni.projectcalico.org/containerID",
+    "cni.projectcalico.org/podIP",
+    "k8s.v1.cni.cncf.io/network-status",
+    "k8s.v1.cni.cncf.io/networks-status",
+    "k8s.ovn.org/pod-networks",
+    "vpc.amazonaws.com/pod-eni",
+)
+
+
+class _StoredHold(msgspec.Struct, omit_defaults=True):
+    format: int
+    slot: str = ""
+    node: str = ""
+    kept: str = ""
+    shape: str = ""
+    policy: dict[str, str] = {}
+    standby: bool = False
+
+
+def hold_annotations(hold: Hold) -> dict[str, str]:
+    stored = _StoredHold(
+        names.HOLD_FORMAT, hold.slot, hold.node, str(hold.kept), hold.shape, dict(hold.policy), hold.standby
+    )
+    return {names.WORKLOAD: str(hold.workload), names.HOLD: msgspec.json.encode(stored).decode()}
+
+
+def read_hold(annotations: Labels, headroom: bool, expires: bool) -> Hold:
+    """A pause pod whose annotations are damaged serves no reservation, and so is cleared away."""
+    try:
+        workload = _ref(annotations[names.WORKLOAD])
+        stored = msgspec.json.decode(annotations[names.HOLD], type=_StoredHold)
+        kept = _resources(stored.kept)
+    except (KeyError, ValueError):
+        return Hold(Ref("Pod", "", ""))
+    slot, node, shape = map(sys.intern, (stored.slot, stored.node, stored.shape))
+    return Hold(
+        workload, slot, node, kept, shape, _shared(tuple(stored.policy.items())), stored.standby, headroom, expires
+    )
+
+
+def revival_manifest(pod: bytes | msgspec.Raw) -> bytes:
+    """The request that creates this pod again, without what belongs to its present life."""
+    whole = msgspec.json.decode(pod, type=dict[str, Any])
+    metadata = whole["metadata"]
+    annotations = metadata.get("annotations") or {}
+    manifest = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": metadata.get("name", ""),
+            "namespace": metadata.get("namespace", ""),
+            "labels": {
+                key: value
+                for key, value in (metadata.get("labels") or {}).items()
+                if not key.startswith("topology.kubernetes.io/")  # Copied from the node when a pod is bound.
+            },
+            "annotations": {
+                key: value for key, value in annotations.items() if not key.startswith(_NETWORK_ANNOTATIONS)
+            },
+        },
+        "spec": {key: value for key, value in whole["spec"].items() if key not in _SET_BY_THE_CLUSTER},
+    }
+    return msgspec.json.encode(manifest, order="deterministic")
+
+
+_ref = lru_cache(4096)(Ref.parse)
+_resources = lru_cache(4096)(Resources.parse)
+
+
+@lru_cache(4096)
+def _shared(items: tuple[tuple[str, str], ...]) -> Labels:
+    return dict(items)

@@ -1,0 +1,159 @@
+"""Each action as requests. Every write to an existing object names its UID, so none can hit a successor."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import assert_never
+
+import msgspec
+
+from reserver.kube import decode, names, wire
+from reserver.kube.client import JSON, JSON_PATCH, MERGE, STRATEGIC, Client
+from reserver.kube.errors import ApiError, NotLeading
+from reserver.kube.owners import Owners
+from reserver.kube.pause import holder, node_reference, pause_pod, pause_spec
+from reserver.kube.stored import hold_annotations
+from reserver.model import actions
+from reserver.model.policy import PLACEHOLDER_CLASS
+from reserver.model.records import Node, Placement, Pod, Role
+from reserver.model.resources import NOTHING
+from reserver.model.settings import Settings
+
+_NO_SUCH_NODE = "reserver-wake.invalid"
+
+
+class Writer:
+    def __init__(self, client: Client, settings: Settings, owners: Owners, leading: Callable[[], bool]) -> None:
+        self._client, self._settings, self._owners, self._leading = client, settings, owners, leading
+
+    async def apply(self, action: actions.Action) -> str:
+        """Carry out the action. Returns the resource version of the pod that it created or patched, if any."""
+        match action:
+            case actions.Create():
+                return await self._create(action)
+            case actions.Nominate(pod, node):
+                return await self._nominate(pod, node)
+            case actions.Heartbeat(pod):
+                return await self._patch(pod, {"annotations": {names.HEARTBEAT: datetime.now(UTC).isoformat()}})
+            case actions.Ungate(pod):
+                gate = {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]}
+                return await self._patch(pod, {"labels": {names.ROLE: Role.PLACEHOLDER}}, gate, STRATEGIC)
+            case actions.Adopt(pod, hold, node):
+                owners = [await self._lasting_owner(node)]
+                return await self._patch(pod, {"ownerReferences": owners, "annotations": hold_annotations(hold)})
+            case actions.Delete(pod) | actions.Clear(pod):
+                await self._delete(_path(pod), pod.uid)
+            case actions.Bind(pod, node):
+                binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
+                await self._send("POST", f"{_path(pod)}/binding", binding)
+            case actions.LiftTaint(node, key):
+                await self._lift(node, key)
+            case actions.Save():
+                await self._save(action)
+            case actions.Forget(saved):
+                path = f"{names.config_maps(self._settings.namespace)}/{names.saved_pod_name(saved.ref)}"
+                await self._delete(path, saved.uid)
+            case actions.Revive(workload):
+                reply = await self._send("POST", names.pods(workload.ref.namespace), msgspec.Raw(workload.manifest))
+                return _version(reply)
+            case _:
+                assert_never(action)
+        return ""
+
+    async def wake_scheduler(self) -> None:
+        """Delete a bound pod, which any scheduler takes as a reason to retry. No kubelet sees one on no real node."""
+        spec = pause_spec(NOTHING, actions.Shape(Placement(), PLACEHOLDER_CLASS), self._settings)
+        manifest = pause_pod(
+            f"wake-{uuid.uuid4().hex[:10]}", Role.WAKE, spec | {"nodeName": _NO_SUCH_NODE}, await self._owners.job()
+        )
+        pod = await self._create_pod(manifest)
+        await self._delete(_path(pod), pod.uid)
+
+    async def _create(self, create: actions.Create) -> str:
+        owner = await (self._owners.job() if create.claim else self._lasting_owner(create.owner))
+        pod = await self._create_pod(holder(create, owner, self._settings))
+        if pod.requests != create.size or pod.hold is None or (create.claim and not pod.placement.gated):
+            with suppress(ApiError):
+                await self._delete(_path(pod), pod.uid)
+            change = (
+                f"its size to {pod.requests.describe()}" if pod.requests != create.size else "its labels or its gate"
+            )
+            raise ApiError(
+                422, "Mutated", f"admission in namespace {pod.namespace} rewrote a pause pod, changing {change}"
+            )
+        return await self._nominate(pod, create.hold.node) if create.claim else pod.version
+
+    async def _create_pod(self, manifest: object) -> Pod:
+        namespace = self._settings.namespace
+        return decode.pod(await self._send("POST", names.pods(namespace), manifest), namespace)
+
+    async def _lasting_owner(self, node: Node | None) -> dict[str, object]:
+        return node_reference(node) if node else await self._owners.anchor()
+
+    async def _nominate(self, pod: Pod, node: str) -> str:
+        patch = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
+        return _version(await self._send("PATCH", f"{_path(pod)}/status", patch, MERGE))
+
+    async def _patch(self, pod: Pod, metadata: dict[str, object], spec: object = None, kind: str = MERGE) -> str:
+        patch = {"metadata": {"uid": pod.uid, **metadata}, "spec": spec or {}}
+        return _version(await self._send("PATCH", _path(pod), patch, kind))
+
+    async def _delete(self, path: str, uid: str) -> None:
+        await self._send("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+
+    async def _lift(self, node: Node, key: str) -> None:
+        """Remove single entries, each only if it is still the one that was seen. The rest of the list is not sent."""
+        patch = [{"op": "test", "path": "/metadata/uid", "value": node.uid}]
+        for index in reversed([index for index, taint in enumerate(node.taints) if taint.key == key]):
+            patch.append({"op": "test", "path": f"/spec/taints/{index}/key", "value": key})
+            patch.append({"op": "remove", "path": f"/spec/taints/{index}"})
+        try:
+            await self._send("PATCH", f"/api/v1/nodes/{node.name}", patch, JSON_PATCH)
+        except ApiError as error:
+            if error.status == 422:
+                raise ApiError(409, "Conflict", f"the taints of {node.name} changed") from error
+            raise
+
+    async def _save(self, save: actions.Save) -> None:
+        ref, path = save.workload.ref, names.config_maps(self._settings.namespace)
+        metadata = {
+            "name": names.saved_pod_name(ref),
+            "labels": {**names.OURS, names.ROLE: names.SAVED_POD_ROLE},
+            "annotations": {names.WORKLOAD: str(ref)},
+        }
+        data = {
+            "format": str(names.SAVED_POD_FORMAT),
+            "pod": save.workload.manifest.decode(),
+            "podUID": save.workload.uid,
+            "namespaceUID": save.namespace_uid,
+            "node": save.node,
+        }
+        if save.previous is None:
+            await self._send("POST", path, {"metadata": metadata, "data": data})
+        else:
+            metadata["resourceVersion"] = save.previous.version
+            await self._send("PUT", f"{path}/{metadata['name']}", {"metadata": metadata, "data": data})
+
+    async def _send(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
+        if not self._leading():
+            raise NotLeading("the lease ran out")
+        try:
+            # Waiting out a 429 here would send a decision that is old by then.
+            return await self._client.request(
+                method, path, body=body, content_type=content_type, timeout=5, patient=False
+            )
+        except ApiError as error:
+            if error.status == 422 and "metadata.uid" in str(error):
+                raise ApiError(409, "Conflict", "the object was replaced by another of its name") from error
+            raise
+
+
+def _path(pod: Pod) -> str:
+    return f"{names.pods(pod.namespace)}/{pod.name}"
+
+
+def _version(reply: bytes) -> str:
+    return msgspec.json.decode(reply, type=wire.Identified).metadata.resource_version

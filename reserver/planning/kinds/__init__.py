@@ -1,0 +1,15 @@
+"""One adapter for each kind of workload. A DaemonSet yields reservations node by node; the others yield heads."""
+
+from collections.abc import Callable
+
+from reserver.model.records import Workload
+from reserver.planning.cluster import Cluster
+from reserver.planning.kinds import deployment, pod, raycluster, statefulset
+from reserver.planning.kinds.head import Head
+
+HEADS: dict[str, Callable[[Cluster, Workload], list[Head]]] = {
+    "Deployment": deployment.heads,
+    "Pod": pod.heads,
+    "RayCluster": raycluster.heads,
+    "StatefulSet": statefulset.heads,
+}

@@ -1,0 +1,1 @@
+"""What reserver tells people: metrics, Events, logs and health."""

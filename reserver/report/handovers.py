@@ -1,0 +1,95 @@
+"""Follows each hand-over to its outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reserver.model.records import Pod, Ref
+from reserver.model.status import State, Status
+
+_LOST = (State.SHORT, State.OUTRANKED, State.UNSCHEDULABLE)
+_LULL = 1.0
+"""A head's status can be calm for a moment between two nodes' passes. Only a longer calm ends its hand-over."""
+
+
+@dataclass
+class _Open:
+    since: float
+    status: Status
+    best_effort: bool = False
+    lost: bool = False
+    calm_since: float | None = None
+
+
+Finished = Callable[[Status, str, float | None], None]
+"""Takes the last status, the outcome, and the seconds from the replacement's creation to its binding, if known."""
+
+
+class HandOvers:
+    """Times are measured between watch events, because the API's own timestamps are whole seconds."""
+
+    def __init__(self, finished: Finished) -> None:
+        self._finished = finished
+        self._open: dict[Ref, dict[str, _Open]] = {}
+        self._appeared: dict[str, float] = {}
+        self._landed: dict[Ref, float] = {}
+
+    def status_changed(self, before: Status | None, after: Status | None, now: float) -> None:
+        status = after or before
+        assert status is not None
+        current = self._open.get(status.workload, {}).get(status.slot)
+        if after is None or not after.handing_over:
+            if current and current.calm_since is None:
+                current.calm_since = now
+            return
+        if current is None:
+            # A workload's first pods take over from nobody, unless room was claimed for them.
+            if not after.guarded and (before is None or before.handing_over):
+                return
+            current = self._open.setdefault(after.workload, {})[after.slot] = _Open(now, after)
+        current.status, current.calm_since = after, None
+        current.best_effort |= after.best_effort
+        if after.replacement and after.state in _LOST and not current.lost:
+            current.lost = True
+            self._finished(after, "lost", None)
+
+    def pod_changed(self, workload: Ref, pod: Pod, now: float, gone: bool = False) -> None:
+        if pod.waiting and not gone:
+            self._appeared.setdefault(pod.uid, now)
+            return
+        appeared = self._appeared.pop(pod.uid, None)
+        slot = self._slot_of(workload, pod) if pod.node and appeared is not None and not gone else None
+        if slot is not None and appeared is not None:
+            ended = self._close(workload, slot)
+            if workload in self._open:
+                self._landed[workload] = now
+            if not ended.lost:
+                self._finished(ended.status, "best_effort" if ended.best_effort else "kept", now - appeared)
+
+    def tick(self, now: float) -> None:
+        for workload, slots in list(self._open.items()):
+            for slot, each in list(slots.items()):
+                if each.calm_since is not None and now - each.calm_since >= _LULL:
+                    # A Deployment's pods fill each other's vacancies, so any landing may be this one's.
+                    filled = workload.kind == "Deployment" and self._landed.get(workload, -1) >= each.since
+                    self._close(workload, slot)
+                    if not each.lost and not filled:
+                        self._finished(each.status, "cancelled", None)
+
+    def _slot_of(self, workload: Ref, pod: Pod) -> str | None:
+        slots = self._open.get(workload, {})
+        if workload.kind in ("DaemonSet", "StatefulSet", "Pod"):
+            slot = pod.node if workload.kind == "DaemonSet" else pod.name
+            return slot if slot in slots else None
+        named = next((slot for slot, each in slots.items() if each.status.replacement == pod.uid), None)
+        if named is None and workload.kind == "Deployment":
+            return next((slot for slot, each in slots.items() if not each.status.replacement), None)
+        return "head" if pod.labels.get("ray.io/node-type") == "head" and "head" in slots else named
+
+    def _close(self, workload: Ref, slot: str) -> _Open:
+        ended = self._open[workload].pop(slot)
+        if not self._open[workload]:
+            del self._open[workload]
+            self._landed.pop(workload, None)
+        return ended

@@ -1,0 +1,102 @@
+"""Turns one term's plans and writes into metrics, Events and the bulletin."""
+
+from __future__ import annotations
+
+import time
+from itertools import islice
+
+from reserver import __version__
+from reserver.kube.owners import Bulletin, Trouble
+from reserver.model.records import Pod, Ref
+from reserver.model.status import State, Status
+from reserver.model.text import clip
+from reserver.planning.board import Board
+from reserver.planning.planner import Planner
+from reserver.planning.reservation import Key, Plan
+from reserver.report.events import Recorder
+from reserver.report.handovers import HandOvers
+from reserver.report.metrics import Metrics
+
+_ONLY_THE_LEADER_KNOWS = (State.REFUSED, State.MISSING)
+_MOST_TROUBLES = 200
+_COUNTERS_LINGER = 120.0
+"""Seconds for which a removed workload's counters stay, so that their last increase is scraped."""
+
+
+class Reporter:
+    def __init__(self, planner: Planner, metrics: Metrics) -> None:
+        self.events = Recorder()
+        self._planner, self._metrics = planner, metrics
+        self._board = metrics.board = Board()
+        self._handovers = HandOvers(self._finished)
+        self._troubles: dict[tuple[Ref, str], Trouble] = {}
+        self._gone_since: dict[Ref, float] = {}
+
+    def close(self) -> None:
+        self._metrics.board = Board()
+        for ref in list(self._metrics.known):
+            self._metrics.forget(ref)
+
+    def planned(self, key: Key, plan: Plan) -> None:
+        standing = self._board.notices.get(key, ())
+        for notice in plan.notices:
+            if notice not in standing:
+                self._warn(notice.about, notice.reason, notice.message)
+        if isinstance(key, Ref) and key in self._planner.demand.policies:
+            self._metrics.know(key)
+        for before, after in self._board.post(key, plan):
+            self._handovers.status_changed(before, after, time.monotonic())
+            if before:
+                self._troubles.pop((before.workload, before.slot), None)
+            if after and after.state.troubled:
+                if before is None or before.state is not after.state:
+                    self._warn(after.workload, after.state, after.reason)
+                if after.state in _ONLY_THE_LEADER_KNOWS:
+                    trouble = Trouble(str(after.workload), after.slot, after.state, clip(after.reason, 400))
+                    self._troubles[after.workload, after.slot] = trouble
+
+    def pod_changed(self, pod: Pod, gone: bool) -> None:
+        workload = pod.workload.ref if pod.workload else pod.controller
+        if workload is not None and pod.hold is None and (workload in self._board.totals or not pod.waiting or gone):
+            self._handovers.pod_changed(workload, pod, time.monotonic(), gone)
+
+    def refused(self, workload: Ref, message: str) -> None:
+        self._warn(workload, State.REFUSED, message)
+
+    def revived(self, workload: Ref) -> None:
+        self._metrics.revivals.labels(*self._metrics.know(workload)).inc()
+        self.events.record(workload, self._uid(workload), "Revived", "created again from its saved spec", warning=False)
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        self._handovers.tick(now)
+        gone = self._metrics.known - self._planner.demand.policies.keys()
+        self._gone_since = {ref: self._gone_since.get(ref, now) for ref in gone}
+        for ref, since in self._gone_since.items():
+            if now - since > _COUNTERS_LINGER:
+                self._metrics.forget(ref)
+
+    def bulletin(self) -> Bulletin:
+        troubles = list(islice(self._troubles.values(), _MOST_TROUBLES))
+        return Bulletin(__version__, self._planner.settings.model_dump(mode="json"), troubles)
+
+    def _finished(self, status: Status, outcome: str, seconds: float | None) -> None:
+        ref = status.workload
+        labels = self._metrics.know(ref)
+        self._metrics.handovers.labels(*labels, outcome).inc()
+        if seconds is not None:
+            self._metrics.handover_seconds.labels(*labels).observe(seconds)
+            message = f"the replacement got its room{' by best effort' if outcome == 'best_effort' else ''}"
+            self.events.record(ref, self._uid(ref), "HandOver", message, warning=False)
+        elif outcome == "lost":
+            self._warn(ref, "HandOverLost", f"the replacement is Pending: {status.reason}")
+
+    def _warn(self, about: Ref, reason: str, message: str) -> None:
+        if reason == State.REFUSED:
+            self._metrics.refusals.labels(*self._metrics.know(about)).inc()
+        self.events.record(about, self._uid(about), str(reason), message)
+
+    def _uid(self, ref: Ref) -> str:
+        cluster = self._planner.cluster
+        found = cluster.nodes.get(ref.name) if ref.kind == "Node" else cluster.workload(ref)
+        return found.uid if found else ""
