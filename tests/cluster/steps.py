@@ -1,0 +1,84 @@
+"""Steps that many cluster tests share."""
+
+import asyncio
+import time
+
+from reserver.sandbox.api import bounded
+
+RESERVE = "reserver.dev/reserve"
+CRITICAL = "system-node-critical"
+
+
+async def together(*steps):
+    """Run steps side by side. The first failure stops the others and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(step) for step in steps]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
+async def reaches(controller, name, state, count=1):
+    """Wait until exactly `count` of the workload's reservations are in `state`."""
+    await controller.until(
+        lambda metrics: metrics.value("reserver_reservations", name=name, state=state) == count,
+        f"{count} reservation(s) of {name} to be {state}",
+    )
+
+
+async def warned(scene, name, reason):
+    """The messages of the object's Events with this reason, once there is one."""
+    events = await scene.until(lambda: scene.events(name, reason), f"a {reason} event on {name}")
+    return [event["message"] for event in events]
+
+
+async def released(scene, workload=None, node=None):
+    await scene.until(lambda: not scene.held(workload, node), f"reserver's pods for {workload or 'anything'} to go")
+
+
+async def settled(scene, workload, mode, node=None, count=1):
+    """Wait until the workload holds what its mode holds while all is well."""
+    if mode == "standby":
+        await scene.standby(workload, node, count)
+    else:
+        await reaches(scene.controllers[-1], workload, "Watching", count)
+        await released(scene, workload, node)
+
+
+async def loses_its_room(scene, pod, tries=10):
+    """The control run: restart an unprotected pod until its replacement stays Pending.
+
+    A backlog that the scheduler has just tried is in backoff, so any one restart may be lucky.
+    """
+    for _ in range(tries):
+        pod = await scene.restart(pod, bound=False)
+        if pod.unschedulable:
+            return pod
+    raise AssertionError(f"{pod.app} kept its room through {tries} restarts without reserver")
+
+
+async def rolled_out(scene, app, count, old):
+    """Wait until `count` pods of `app` run, and none of `old` is left."""
+    uids = {pod.uid for pod in old}
+    await scene.until(
+        lambda: len(scene.pods(app, running=True)) == count and not any(pod.uid in uids for pod in scene.pods(app)),
+        f"{app} to roll out",
+        60,
+    )
+    return scene.pods(app, running=True)
+
+
+async def fill_all(scene, nodes, **options):
+    return await bounded(scene.fill(node, **options) for node in nodes)
+
+
+async def drain(scene, node, *flags):
+    done = await scene.cluster.kubectl("drain", node, "--ignore-daemonsets", "--timeout=60s", *flags, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+async def pod_writes_during(scene, seconds):
+    since = time.time()
+    await asyncio.sleep(seconds)
+    return scene.writes(since, resource="pods")
