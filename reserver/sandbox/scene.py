@@ -24,11 +24,13 @@ _STATE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable
 
 
 @asynccontextmanager
-async def open_scene(cluster: Cluster, name: str = "scene", flags: Sequence[str] = ()) -> AsyncIterator[Scene]:
-    """A scene in a fresh namespace that starts with `name`. Its controllers get `flags`."""
+async def open_scene(
+    cluster: Cluster, name: str = "scene", flags: Sequence[str] = (), labels: Mapping[str, str] | None = None
+) -> AsyncIterator[Scene]:
+    """A scene in a fresh namespace that starts with `name` and has `labels`. Its controllers get `flags`."""
     scene = Scene(cluster, name, flags)
     try:
-        await scene.add_namespace(scene.namespace)
+        await scene.add_namespace(scene.namespace, labels)
         yield scene
     finally:
         await scene.close()
