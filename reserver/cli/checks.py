@@ -1,0 +1,136 @@
+"""`doctor`'s judgements. Each takes what was read from the cluster, and says what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+
+from reserver.cli.render import View
+from reserver.kube.inspection import ClusterAutoscaler, NodePool, PriorityClass
+from reserver.model.policy import HEADROOM_CLASS, PLACEHOLDER_CLASS, PROTECTED_CLASS
+from reserver.model.records import Node
+from reserver.model.resources import Resources
+from reserver.model.settings import Settings
+from reserver.planning.cluster import Cluster
+from reserver.planning.phases import Phase, is_windows, phase_of
+
+_STARTUP_PREFIXES = (
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_DEFAULT_CUTOFF = -10
+_PROBED = (("ephemeral-storage", 2**20), ("memory", 2**20), ("cpu", 1))
+"""Resources and their steps, from the one that other pods would miss least."""
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+class Check(View, frozen=True):
+    name: str
+    result: Verdict
+    message: str
+
+
+def check_classes(classes: Mapping[str, PriorityClass], settings: Settings) -> Iterator[Check]:
+    wanted = list(dict.fromkeys((PLACEHOLDER_CLASS, HEADROOM_CLASS, PROTECTED_CLASS, *settings.allow_priority_class)))
+    faults = [f"{name} does not exist" for name in wanted if name not in classes]
+    faults += [f"{name} needs preemptionPolicy Never" for name in wanted if name in classes and classes[name].preempts]
+    placeholder = _value(classes, PLACEHOLDER_CLASS, 0)
+    if placeholder < 0:
+        faults.append(f"{PLACEHOLDER_CLASS} has the value {placeholder}, so ordinary pods preempt placeholders")
+    if _value(classes, HEADROOM_CLASS, -5) >= 0:
+        faults.append(f"{HEADROOM_CLASS} is not negative, so ordinary pods cannot use headroom")
+    if PROTECTED_CLASS in classes and classes[PROTECTED_CLASS].value <= placeholder:
+        faults.append(f"{PROTECTED_CLASS} does not outrank {PLACEHOLDER_CLASS}")
+    for fault in faults:
+        yield Check("classes", Verdict.FAIL, f"PriorityClass {fault}")
+    if not faults:
+        yield Check("classes", Verdict.OK, f"{', '.join(wanted)} exist, and none preempts")
+
+    # Of several defaults, the API server uses the lowest.
+    default = min((each for each in classes.values() if each.default), key=lambda each: each.value, default=None)
+    if default is None or default.value <= placeholder:
+        yield Check("default-class", Verdict.OK, "pods without a class do not outrank the placeholder")
+        return
+    allowed = [name for name in settings.allow_priority_class if _value(classes, name, placeholder) >= default.value]
+    cure = allowed[0] if allowed else f"a class of at least {default.value} that --allow-priority-class allows"
+    message = (
+        f"the default PriorityClass {default.name} ({default.value}) outranks the placeholder ({placeholder}), so "
+        f"ordinary pods can take held room: set reserver.dev/priority-class on protected workloads to {cure}"
+    )
+    yield Check("default-class", Verdict.WARN, message)
+
+
+def check_cluster_autoscaler(
+    autoscaler: ClusterAutoscaler, classes: Mapping[str, PriorityClass], settings: Settings
+) -> Iterator[Check]:
+    name, flags, key = f"cluster-autoscaler {autoscaler.name}", autoscaler.flags, settings.startup_taint
+    faults = []
+    written = flags.get("expendable-pods-priority-cutoff", [str(_DEFAULT_CUTOFF)])[-1]
+    try:
+        cutoff = int(written)
+    except ValueError:
+        faults.append(f"has --expendable-pods-priority-cutoff={written}, which cannot be judged from here")
+    else:
+        lowest = _value(classes, HEADROOM_CLASS, -5)
+        if cutoff > lowest:
+            what = "headroom or standbys" if cutoff > _value(classes, PLACEHOLDER_CLASS, 0) else "headroom"
+            faults.append(f"adds no node for {what}: lower --expendable-pods-priority-cutoff from {cutoff} to {lowest}")
+    named = [each for flag in ("startup-taint", "ignore-taint") for each in flags.get(flag, ())]
+    prefixes = (*_STARTUP_PREFIXES, *flags.get("startup-taint-prefix", ()))
+    if key and key not in named and not key.startswith(prefixes):
+        faults.append(
+            f"takes {key} for a lasting taint: give it --startup-taint={key}, or use the prefix {prefixes[0]}"
+        )
+    for fault in faults:
+        yield Check("autoscaler", Verdict.WARN, f"{name} {fault}")
+    if not faults:
+        yield Check("autoscaler", Verdict.OK, f"{name} has settings that suit reserver")
+
+
+def check_node_pools(pools: Sequence[NodePool], settings: Settings) -> Iterator[Check]:
+    key, faults = settings.startup_taint, []
+    for pool in pools:
+        orphan = next((each for each in pool.startup_taints if each.startswith("reserver.dev/") and each != key), None)
+        if orphan:
+            message = f"starts nodes with {orphan}, which nothing lifts: run reserver with --startup-taint={orphan}"
+            faults.append((Verdict.FAIL, pool, message))
+        elif key in pool.taints:
+            faults.append((Verdict.FAIL, pool, f"has {key} under taints: move it to startupTaints"))
+        elif key and key not in pool.startup_taints:
+            faults.append(
+                (Verdict.WARN, pool, f"lacks {key} in startupTaints, so its new nodes do not wait for reserver")
+            )
+    for verdict, pool, message in faults:
+        yield Check("autoscaler", verdict, f"Karpenter's NodePool {pool.name} {message}")
+    if pools and not faults:
+        yield Check("autoscaler", Verdict.OK, "the startupTaints of Karpenter's NodePools match reserver's settings")
+
+
+def probe_sites(cluster: Cluster, settings: Settings, now: float) -> list[tuple[Node, Resources]]:
+    """Where a probe would be least in the way, each with just over half of one resource that is free there.
+
+    A node that any pod is waiting for by name is left alone, since a hand-over may be under way.
+    """
+    ranked = []
+    for node in cluster.nodes.values():
+        pods = [pod for pod in cluster.at[node.name] if not pod.terminal]
+        free = node.allocatable - Resources.total(pod.requests for pod in pods)
+        if phase_of(node, settings, now) is not Phase.OPEN or free["pods"] < 1 or any(pod.waiting for pod in pods):
+            continue
+        for rank, (name, step) in enumerate(_PROBED):
+            if free[name] >= 2 * step:
+                size = Resources({name: (free[name] // (2 * step) + 1) * step})
+                order = (free["pods"] < 3, rank, is_windows(node), bool(node.taints), -free["pods"], node.name)
+                ranked.append((order, node, size))
+                break
+    return [(node, size) for _, node, size in sorted(ranked, key=lambda each: each[0])]
+
+
+def _value(classes: Mapping[str, PriorityClass], name: str, otherwise: int) -> int:
+    return classes[name].value if name in classes else otherwise

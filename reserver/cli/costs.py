@@ -1,0 +1,102 @@
+"""What a workload's annotations cost, and which known limits apply to it. None of this needs a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from reserver.cli.render import View, room
+from reserver.cli.views import ProblemView, ReservationView, count_states, total_held
+from reserver.kube.inspection import PriorityClass
+from reserver.kube.manifests import Declared
+from reserver.model.policy import HEADROOM_CLASS, PLACEHOLDER_CLASS, PREFIX, PROTECTED_CLASS, Mode, Policy
+from reserver.model.records import Workload
+from reserver.model.resources import NOTHING, POD_SLOT, Resources
+from reserver.model.status import State
+from reserver.planning.ledger import largest
+
+KNOWN_CLASSES = {
+    each.name: each
+    for each in (
+        PriorityClass("system-node-critical", 2_000_001_000, preempts=True),
+        PriorityClass("system-cluster-critical", 2_000_000_000, preempts=True),
+        PriorityClass(PROTECTED_CLASS, 1, preempts=False),
+        PriorityClass(PLACEHOLDER_CLASS, 0, preempts=False),
+        PriorityClass(HEADROOM_CLASS, -5, preempts=False),
+    )
+}
+_ORDINARY = ("cpu", "memory", "ephemeral-storage", "pods")
+
+
+class WorkloadPlan(View, frozen=True):
+    workload: str
+    source: str | None
+    mode: Mode
+    assumed: bool
+    share: Resources
+    per: str
+    owners: int | None
+    headroom_pods: int
+    idle_each: Resources
+    idle: Resources | None
+    states: dict[State, int]
+
+
+def cost_of(
+    workload: Workload, policy: Policy, declared: Declared | None, reservations: Sequence[ReservationView] | None
+) -> WorkloadPlan:
+    """With `reservations` the figures are the forecast's. Without, they suppose that everything fits."""
+    ref, template = workload.ref, workload.template
+    heads = [each for each in reservations or () if each.headroom is None and each.slot]
+    share = largest(each.share for each in heads) or template.requests.replacing(policy.requests)
+    idle_each = share if policy.mode is Mode.STANDBY else NOTHING
+    groups = (workload.workers if template.replicas else ()) if ref.kind == "RayCluster" else (template,)
+    headroom = [(policy.headroom.count(group.replicas), group.requests.replacing(policy.requests)) for group in groups]
+    owners: int | None
+    idle: Resources | None
+    if reservations is not None:
+        owners, idle = len(heads), total_held(reservations)
+    elif ref.kind == "DaemonSet" and policy.mode is not Mode.OFF:
+        owners, idle = None, None if idle_each else NOTHING
+    else:
+        owners = 0 if policy.mode is Mode.OFF else template.replicas
+        idle = idle_each * owners + Resources.total(size * count for count, size in headroom)
+    return WorkloadPlan(
+        str(ref),
+        declared.source if declared else None,
+        policy.mode,
+        bool(declared and declared.assumed),
+        share,
+        "node" if ref.kind == "DaemonSet" else "replica",
+        owners,
+        sum(count for count, _ in headroom),
+        idle_each,
+        idle,
+        count_states(reservations or ()),
+    )
+
+
+def limits_of(
+    workload: Workload, cost: WorkloadPlan, class_name: str, classes: Mapping[str, PriorityClass]
+) -> Iterator[ProblemView]:
+    """`class_name` is that of the workload's pods."""
+    if cost.mode is Mode.OFF:
+        return
+    if extras := Resources({name: amount for name, amount in cost.idle_each.items() if name not in _ORDINARY}):
+        zeros = ",".join(f"{name}=0" for name in extras.quantities())
+        message = (
+            f"the standby keeps {room(extras)} idle for each {cost.per}. Use on-restart, or leave that part "
+            f"unprotected with {PREFIX}requests: {zeros}"
+        )
+        yield ProblemView(cost.workload, "IdleDevice", message)
+    if cost.share == POD_SLOT:
+        yield ProblemView(cost.workload, "NoRequests", "its pods request nothing, so only a pod slot is held")
+    known = classes.get(class_name)
+    early = workload.surges or workload.ref.kind == "Deployment"
+    if early and class_name and (known is None or (known.preempts and known.value > 0)):
+        how = "a surge rollout" if workload.surges else "a Deployment"
+        verb = "preempts" if known else "may preempt"
+        message = (
+            f"its class {class_name} {verb}, and {how} can create the new pod before reserver has freed its room, so "
+            f"the scheduler may evict other pods for it. Use a class that never preempts, such as {PROTECTED_CLASS}"
+        )
+        yield ProblemView(cost.workload, "MayPreempt", message)

@@ -1,0 +1,61 @@
+"""The cluster as the controller sees it, for the commands that only look."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from reserver import __version__
+from reserver.control.store import Store
+from reserver.kube.client import Client
+from reserver.kube.errors import ApiError
+from reserver.kube.leader import live_leader
+from reserver.kube.owners import Trouble, read_bulletin
+from reserver.model.settings import Settings
+from reserver.planning.planner import Planner
+
+
+@dataclass
+class Leadership:
+    settings: Settings
+    """The last leader's, or else the defaults."""
+    leader: str | None = None
+    version: str = ""
+    troubles: list[Trouble] = field(default_factory=list)
+    """Empty unless a leader is alive."""
+    notes: list[str] = field(default_factory=list)
+
+
+async def read_leadership(client: Client, namespace: str) -> Leadership:
+    bulletin = await read_bulletin(client, namespace)
+    found = Leadership(Settings(namespace=namespace), await live_leader(client, namespace))
+    if bulletin is not None:
+        found.version = bulletin.version
+        found.troubles = bulletin.troubles if found.leader else []
+        try:
+            found.settings = Settings.model_validate(bulletin.settings | {"namespace": namespace})
+        except ValidationError:
+            found.notes.append("The controller's settings cannot be read, so this uses the defaults.")
+        if bulletin.version != __version__:
+            found.notes.append(f"The controller is version {bulletin.version} and this command is {__version__}.")
+    return found
+
+
+async def leadership_if_allowed(client: Client, namespace: str) -> Leadership:
+    """For a question that the defaults can answer too."""
+    try:
+        return await read_leadership(client, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    note = f"You may not get Leases in namespace {namespace}, so this uses the default settings."
+    return Leadership(Settings(namespace=namespace), notes=[note])
+
+
+async def load(client: Client, settings: Settings, overrides: Mapping[str, Any] | None = None) -> Planner:
+    store = Store(client, settings.model_copy(update=overrides))
+    await store.load()
+    return store.planner

@@ -1,0 +1,128 @@
+"""`reserver status`: each reservation, its state, and why."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import click
+from msgspec.structs import replace
+
+from reserver.cli import views
+from reserver.cli.live import Leadership, load, read_leadership
+from reserver.cli.options import cluster_options, complete, option, read_settings
+from reserver.cli.render import Cell, Screen, View, output_option, plural, print_json, room
+from reserver.kube.client import Client
+from reserver.model.policy import Mode
+from reserver.model.records import Ref
+from reserver.model.resources import Resources
+from reserver.model.status import State
+from reserver.planning.board import survey
+from reserver.planning.planner import Planner
+
+
+class WorkloadStatus(View, frozen=True):
+    workload: str
+    mode: Mode
+    states: dict[State, int]
+    held: Resources
+    short: Resources
+
+
+class StatusReport(View, frozen=True):
+    namespace: str
+    leader: str | None
+    notes: list[str]
+    held: Resources
+    workloads: list[WorkloadStatus]
+    reservations: list[views.ReservationView]
+    problems: list[views.ProblemView]
+    nodes: list[views.NodeView]
+
+    @property
+    def healthy(self) -> bool:
+        return bool(self.leader) and not self.problems and not any(each.state.troubled for each in self.reservations)
+
+
+@click.command()
+@cluster_options
+@option("-A", "--all", "everything", is_flag=True, help="List every reservation and node, however many there are.")
+@option("--check", is_flag=True, help="Exit with status 1 if there is no leader, or anything is in trouble.")
+@output_option
+def status(
+    kubeconfig: str | None, context: str | None, namespace: str, everything: bool, check: bool, output: str
+) -> None:
+    """Show each reservation, its state, and why any is short."""
+    report = complete(_status(kubeconfig, context, read_settings(namespace=namespace).namespace))
+    if output == "json":
+        print_json(report)
+    else:
+        show(Screen(), report, everything)
+    if check and not report.healthy:
+        raise SystemExit(1)
+
+
+async def _status(kubeconfig: str | None, context: str | None, namespace: str) -> StatusReport:
+    async with await Client.connect(kubeconfig, context) as client:
+        await client.version()
+        leadership = await read_leadership(client, namespace)
+        return build_report(await load(client, leadership.settings), leadership, client.server_time())
+
+
+def build_report(planner: Planner, leadership: Leadership, now: float) -> StatusReport:
+    board, _ = survey(planner, now)
+    troubles = {(each.workload, each.slot): each for each in leadership.troubles if each.state in list(State)}
+    reservations = []
+    for view in map(views.reservation_view, board.statuses()):
+        # The bulletin is a moment older than this view, so it does not overrule a reservation that is in order.
+        if not view.calm and (trouble := troubles.get((view.workload, view.slot))):
+            view = replace(view, state=State(trouble.state), reason=trouble.reason)
+        reservations.append(view)
+    workloads = []
+    for name, group in groupby(reservations, key=lambda each: each.workload):
+        ref = Ref.parse(name)
+        policy, totals = planner.demand.policies.get(ref), board.totals[ref]
+        mode = policy.mode if policy else Mode.OFF
+        workloads.append(WorkloadStatus(name, mode, views.count_states(group), totals.held, totals.short))
+    return StatusReport(
+        planner.settings.namespace,
+        leadership.leader,
+        leadership.notes,
+        views.total_held(reservations),
+        workloads,
+        reservations,
+        views.problem_views(board),
+        views.node_views(planner.cluster),
+    )
+
+
+def show(screen: Screen, report: StatusReport, everything: bool) -> None:
+    if report.leader:
+        screen.line(f"Leader: {report.leader}", "dim")
+    else:
+        screen.line(f"No controller leads in namespace {report.namespace}, so no restart is protected.", "bold red")
+    for note in report.notes:
+        screen.line(note, "yellow")
+    if not report.reservations:
+        screen.line("No reservations. To protect a workload, annotate it with reserver.dev/reserve=standby.")
+    else:
+        troubled = sum(each.state.troubled for each in report.reservations)
+        screen.line(
+            f"{plural(len(report.reservations), 'reservation')} for {plural(len(report.workloads), 'workload')}, "
+            f"{troubled or 'none'} in trouble. Held idle: {room(report.held) or 'nothing'}.",
+            "bold",
+        )
+        rows: list[list[Cell]] = [
+            [
+                each.workload,
+                views.mode_cell(each.mode),
+                views.states_cell(each.states),
+                room(each.held),
+                room(each.short),
+            ]
+            for each in report.workloads
+        ]
+        screen.table(("WORKLOAD", "MODE", "RESERVATIONS", "HELD", "SHORT"), rows)
+        views.show_reservations(screen, report.reservations, everything)
+        views.show_capacity(screen, report.nodes, report.reservations, everything)
+    if report.problems:
+        views.show_problems(screen, report.problems)

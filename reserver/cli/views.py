@@ -1,0 +1,171 @@
+"""What `status` and `plan` both say about reservations, nodes and problems, and how that is shown."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from reserver.cli.render import Bar, Cell, Screen, Styled, View, plural, room, state_style
+from reserver.model.policy import Mode
+from reserver.model.quantity import describe_amount
+from reserver.model.resources import NOTHING, Resources
+from reserver.model.status import State, Status
+from reserver.planning.board import Board
+from reserver.planning.cluster import Cluster
+
+_SEVERITY = {state: rank for rank, state in enumerate(State)}
+_DRAIN: dict[bool | None, Cell] = {None: "", True: Styled("safe", "green"), False: Styled("unsafe", "yellow")}
+_FEW = 20
+"""Up to this many reservations are all listed, and so are this many nodes."""
+_EACH = 10
+"""Beyond that, this many of each workload's."""
+
+
+class HeadroomView(View, frozen=True):
+    running: int
+    pending: int
+
+
+class ReservationView(View, frozen=True):
+    workload: str
+    slot: str
+    node: str | None
+    state: State
+    reason: str
+    share: Resources
+    held: Resources
+    short: Resources
+    safe_to_drain: bool | None
+    headroom: HeadroomView | None
+
+    @property
+    def lacking(self) -> bool:
+        return self.state.troubled or bool(self.headroom and self.headroom.pending)
+
+    @property
+    def calm(self) -> bool:
+        return self.state in (State.HELD, State.WATCHING)
+
+
+class NodeView(View, frozen=True):
+    name: str
+    allocatable: Resources
+    used: Resources
+    held: Resources
+
+
+class ProblemView(View, frozen=True):
+    workload: str
+    reason: str
+    message: str
+
+
+def reservation_view(status: Status) -> ReservationView:
+    return ReservationView(
+        str(status.workload),
+        status.slot,
+        status.node or None,
+        status.state,
+        status.reason,
+        status.share,
+        status.held,
+        status.short,
+        status.drain_safe,
+        HeadroomView(*status.headroom) if status.headroom else None,
+    )
+
+
+def node_views(cluster: Cluster) -> list[NodeView]:
+    views = []
+    for name, node in sorted(cluster.nodes.items()):
+        bound = [pod for pod in cluster.at[name] if pod.node and not pod.terminal]
+        used = Resources.total(pod.requests for pod in bound if pod.hold is None)
+        views.append(NodeView(name, node.allocatable, used, Resources.total(p.requests for p in bound if p.hold)))
+    return views
+
+
+def problem_views(board: Board) -> list[ProblemView]:
+    notices = sorted((n.about, n.reason, n.message) for each in board.notices.values() for n in each)
+    return [ProblemView(str(about), str(reason), message) for about, reason, message in notices]
+
+
+def count_states(reservations: Iterable[ReservationView]) -> dict[State, int]:
+    """The worst come first."""
+    return dict(sorted(Counter(each.state for each in reservations).items(), key=lambda pair: -_SEVERITY[pair[0]]))
+
+
+def mode_cell(mode: Mode) -> str:
+    """A listed workload that reserves nothing has headroom, or room that is being given back."""
+    return "" if mode is Mode.OFF else mode.value
+
+
+def states_cell(states: Mapping[State, int]) -> Cell:
+    text = ", ".join(f"{count} {state}" for state, count in states.items())
+    return Styled(text, state_style(next(iter(states)))) if states else ""
+
+
+def show_reservations(screen: Screen, reservations: Sequence[ReservationView], everything: bool) -> None:
+    """In a long list, only what a person would look for: the reservations that are not calm, and the heads."""
+    shown: list[ReservationView] = []
+    for _, group in groupby(reservations, key=lambda each: each.workload):
+        worst_first = sorted(group, key=lambda each: (-_SEVERITY[each.state], each.safe_to_drain is not False))
+        notable = [each for each in worst_first if not each.calm or each.safe_to_drain is not None]
+        shown += worst_first if everything or len(reservations) <= _FEW else notable[:_EACH]
+    rows: list[list[Cell]] = [
+        [
+            each.workload,
+            _where(each),
+            Styled(each.state, state_style(each.state)),
+            room(each.held),
+            _DRAIN[each.safe_to_drain],
+            each.reason,
+        ]
+        for each in shown
+    ]
+    screen.table(("WORKLOAD", "FOR", "STATE", "HELD", "DRAIN", "REASON"), rows)
+    if hidden := len(reservations) - len(shown):
+        screen.line(f"{plural(hidden, 'reservation')} not listed: --all lists every one.", "dim")
+
+
+def show_capacity(
+    screen: Screen, nodes: Sequence[NodeView], reservations: Iterable[ReservationView], everything: bool
+) -> None:
+    """The whole cluster, and the nodes on which something is short."""
+    if not nodes:
+        return
+    short = {each.node for each in reservations if each.short}
+    listed = list(nodes) if everything else [node for node in nodes if node.name in short][:_EACH]
+    sums = (Resources.total(getattr(node, part) for node in nodes) for part in ("allocatable", "used", "held"))
+    rows: list[list[Cell]] = []
+    for node in (NodeView(f"all {plural(len(nodes), 'node')}", *sums), *listed):
+        for label, name in ((node.name, "cpu"), ("", "memory")):
+            used, held, capacity = node.used[name], node.held[name], node.allocatable[name]
+            figures = [_percent(part, capacity) for part in (used, held, max(capacity - used - held, 0))]
+            label = label if screen.terminal else node.name
+            rows.append([label, describe_amount(name, capacity), Bar(used, held, capacity), *figures])
+    screen.table(("NODE", "ALLOCATABLE", "", "PODS", "HELD", "FREE"), rows)
+    screen.legend()
+
+
+def show_problems(screen: Screen, problems: Sequence[ProblemView], style: str = "red") -> None:
+    screen.gap()
+    for problem in problems:
+        screen.line(f"{problem.reason}: {problem.workload}: {problem.message}", style)
+    screen.gap()
+
+
+def total_held(reservations: Iterable[ReservationView]) -> Resources:
+    return sum((each.held for each in reservations), NOTHING)
+
+
+def _where(reservation: ReservationView) -> str:
+    if reservation.headroom:
+        return f"{reservation.slot} ({plural(reservation.headroom.running + reservation.headroom.pending, 'pod')})"
+    on_node = reservation.node and reservation.node != reservation.slot
+    return f"{reservation.slot} on {reservation.node}" if on_node else reservation.slot
+
+
+def _percent(part: int, whole: int) -> str:
+    share = 100 * part / whole if whole else 0
+    return "<1%" if 0 < share < 1 else f"{share:.0f}%"

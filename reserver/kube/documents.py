@@ -1,0 +1,196 @@
+"""YAML and JSON as people have them, read into lists, dicts, strings and `None` within fixed limits.
+
+No scalar is given a type here: `1.10`, `off` and `2024-01-01` stay the text that was written, and the field that a
+value belongs to decides what it is.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from reserver.model.text import quote
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000
+"""In one file. An alias counts as all that it stands for."""
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Unreadable(ValueError):
+    """Its message is one line that names the cause."""
+
+
+class Bare(str):
+    """A scalar that was written without quotes."""
+
+    __slots__ = ()
+
+
+def read_documents(data: bytes) -> list[tuple[int, Any]]:
+    """Each document that is not empty, with the line that it starts on."""
+    text = _without_helm_notes(_text(data))
+    json_error = None
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return list(_json_documents(text))
+        except RecursionError:
+            raise Unreadable(_TOO_DEEP) from None
+        except json.JSONDecodeError as error:  # It may still be YAML in flow style.
+            json_error = Unreadable(f"line {error.lineno}: it is not valid JSON: {error.msg}")
+    try:
+        return list(_Builder().documents(text))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        raise json_error or Unreadable(f"line {line + 1}: {_diagnose(text, line, error.problem)}") from None
+    except yaml.YAMLError:
+        raise Unreadable("it has control characters, so it is neither YAML nor JSON") from None
+
+
+def _text(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and data[:2].count(0) == 1:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    # Whatever reserver reads is ASCII, so a comment in a legacy encoding does no harm.
+    text = data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\ufeff", "").removesuffix("\x1a")  # Joined files have a mark at the start of each.
+
+
+def _without_helm_notes(text: str) -> str:
+    """`helm install --dry-run` and `helm get all` end in prose."""
+    start = text.find("\nMANIFEST:\n")
+    end = text.find("\nNOTES:\n", start) if start >= 0 else -1
+    return text[:end] if end >= 0 else text
+
+
+def _diagnose(text: str, line: int, problem: str | None) -> str:
+    written = "".join(text.split("\n", line + 1)[line : line + 1])
+    if "nesting depth" in (problem or ""):  # The scanner looks ahead, and newer ones have a limit of their own.
+        return _TOO_DEEP
+    if "{{" in written:
+        return "it is a template: render it first, as with helm template"
+    if "\t" in written[: len(written) - len(written.lstrip())]:
+        return "it is indented with a tab, which YAML forbids"
+    return f"it is not valid YAML: {problem}"
+
+
+def _json_documents(text: str) -> Iterator[tuple[int, Any]]:
+    """One value, or several in a row as `jq` prints them."""
+    decoder = json.JSONDecoder(parse_int=Bare, parse_float=Bare, parse_constant=Bare)
+    start = re.compile(r"\S")
+    position, line, values = 0, 1, 0
+    while found := start.search(text, position):
+        value, end = decoder.raw_decode(text, found.start())
+        line += text.count("\n", position, found.start())
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            values = _counted(values + len(level))
+            level = [child for each in level for child in _children(each)]
+        if level:
+            raise Unreadable(_TOO_DEEP)
+        yield line, value
+        line, position = line + text.count("\n", found.start(), end), end
+
+
+def _children(value: Any) -> Any:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def _counted(values: int) -> int:
+    if values > MAX_VALUES:
+        raise Unreadable(f"it has more than {MAX_VALUES:,} values, counting each alias in full")
+    return values
+
+
+@dataclass
+class _Open:
+    """A mapping or a sequence whose end has not been read."""
+
+    anchor: str | None
+    values_before: int
+    line: int
+    items: list[Any] = field(default_factory=list)
+    height: int = 0
+
+
+class _Builder:
+    """Builds from the parser's events, so that it stops at a limit before the rest is parsed."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each anchor's value, the number of values in it, and its height."""
+
+    def documents(self, text: str) -> Iterator[tuple[int, Any]]:
+        stack: list[_Open] = []
+        for event in yaml.parse(text, _LOADER):
+            value: Any
+            line, height, before = event.start_mark.line + 1 if event.start_mark else 0, 0, self._values
+            if isinstance(event, yaml.ScalarEvent):
+                value = (
+                    event.value if event.style or event.tag else None if event.value in _NULLS else Bare(event.value)
+                )
+                # A long string costs as much to copy as many short ones.
+                anchor, self._values = event.anchor, before + 1 + len(event.value) // 64
+            elif isinstance(event, yaml.CollectionStartEvent):
+                stack.append(_Open(event.anchor, before, line))
+                self._values += 1
+                if len(stack) > MAX_DEPTH:
+                    raise Unreadable(f"line {line}: {_TOO_DEEP}")
+                continue
+            elif isinstance(event, yaml.CollectionEndEvent):
+                done = stack.pop()
+                value = _mapping(done) if isinstance(event, yaml.MappingEndEvent) else done.items
+                anchor, before, line, height = done.anchor, done.values_before, done.line, done.height + 1
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in self._anchors:
+                    raise Unreadable(f"line {line}: the alias {quote(str(event.anchor))} has no anchor before it")
+                value, size, height = self._anchors[event.anchor]
+                anchor, self._values = None, before + size
+                if len(stack) + height > MAX_DEPTH:
+                    raise Unreadable(f"line {line}: {_TOO_DEEP}")
+            else:
+                continue
+            _counted(self._values)
+            if anchor:
+                self._anchors[anchor] = (value, self._values - before, height)
+            if stack:
+                stack[-1].items.append(value)
+                stack[-1].height = max(stack[-1].height, height)
+            elif value is not None:
+                yield line, value
+
+
+def _mapping(done: _Open) -> dict[str, Any]:
+    """As in kubectl, the last of two equal keys wins."""
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value in zip(done.items[::2], done.items[1::2], strict=True):
+        if isinstance(key, list | dict):
+            raise Unreadable(f"line {done.line}: a key is not text; if it is a template, render it first")
+        if key == "kind" and key in own and "apiVersion" in own:
+            raise Unreadable(f"line {done.line}: one document has two kinds: put a line of --- between the objects")
+        if key == "<<" and isinstance(key, Bare):
+            for other in value if isinstance(value, list) else [value]:
+                if not isinstance(other, dict):
+                    raise Unreadable(f"line {done.line}: only mappings can be merged with <<")
+                merged = other | merged
+        else:
+            own[str(key or "")] = value
+    return merged | own

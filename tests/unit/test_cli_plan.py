@@ -1,0 +1,261 @@
+"""`reserver plan -f` without a cluster: what it reads, what it refuses, and what it says."""
+
+import codecs
+import json
+import socket
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from reserver.cli.main import cli
+from reserver.kube.documents import MAX_BYTES
+from reserver.sandbox import manifests as m
+
+ROOT = Path(__file__).parents[2]
+MI = 2**20
+AGENT = """\
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: agent
+  annotations:
+    reserver.dev/reserve: standby
+spec:
+  template:
+    spec:
+      containers:
+        - name: main
+          ports: [{containerPort: 80, hostPort: 80}]
+          resources:
+            requests:
+              cpu: 500m
+              memory: 128Mi
+"""
+TREE = yaml.safe_load(AGENT)
+AS_JSON = json.dumps(TREE, indent="\t")
+SHARE = {"cpu": 0.5, "memory": 128 * MI, "pods": 1}
+
+
+def run(data, *flags):
+    return CliRunner().invoke(cli, ["plan", "-f", "-", *flags], input=data, catch_exceptions=False)
+
+
+def report(data, *flags):
+    result = run(data if isinstance(data, str | bytes) else json.dumps(data), "--offline", "-o", "json", *flags)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+FORMS = {
+    "crlf": AGENT.replace("\n", "\r\n"),
+    "bom": codecs.BOM_UTF8 + AGENT.encode(),
+    "joined files with marks": "\ufeffkind: Service\n---\n\ufeff" + AGENT,
+    "utf-16": AGENT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": AGENT.encode("utf-16-be"),
+    "a latin-1 comment": ("# café\n" + AGENT).encode("latin-1"),
+    "json": AS_JSON,
+    "json values in a row": '{"kind": "Service"}\n' + AS_JSON,
+    "json array": f"[{AS_JSON}]",
+    "flow style": yaml.safe_dump(TREE, default_flow_style=True),
+    "nested lists": yaml.safe_dump({"kind": "List", "items": [{"kind": "List", "items": [TREE]}]}),
+    "the API's own list": json.dumps(
+        {"kind": "DaemonSetList", "items": [{"metadata": TREE["metadata"], "spec": TREE["spec"]}]}
+    ),
+    "helm template": f"---\n# Source: a/empty.yaml\n---\n# Source: a/agent.yaml\n{AGENT}---\n",
+    "helm dry run": f"NAME: a\nHOOKS:\nMANIFEST:\n---\n{AGENT}\nNOTES:\nRun: this: {{now\n\tand smile\n",
+    "unquoted numbers": AGENT.replace("500m", "0.5").replace("128Mi", "134217728"),
+    "an exponent": AGENT.replace("500m", "5e-1"),
+    "a quoted port": AGENT.replace("hostPort: 80", 'hostPort: "80"'),
+    "unquoted selector values": AGENT + "      nodeSelector: {gpu: true, replicas: 1.10, since: 2024-01-01}\n",
+    "nulls": AGENT + "      tolerations:\n      initContainers: ~\n      affinity: {nodeAffinity: null}\n",
+    "merge keys": "x: &r {cpu: 500m, memory: 1Gi}\n" + AGENT.replace("cpu: 500m", "<<: *r"),
+    "limits alone": AGENT.replace("requests", "limits"),
+    "a repeated object": AGENT.replace("500m", "9") + "---\n" + AGENT,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_manifest_gives_the_same_share(form):
+    found = report(FORMS[form])
+    assert [(each["workload"], each["share"]) for each in found["workloads"]] == [("DaemonSet/default/agent", SHARE)]
+    assert (found["idlePerNode"], found["problems"]) == (SHARE, [])
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
+REFUSED = {
+    "no Kubernetes object": "",
+    "there is no Kubernetes": "just some prose\n",
+    "line 1: it is nested more than 100": "a: " + "[" * 100_000,
+    "nested more than 100 levels": "[" * 100_000,
+    "more than 100 levels": "[" * 150 + "]" * 150,
+    "levels deep": "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200)),
+    "more than 1,000,000 values": BOMB,
+    "counting each alias": f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 100}]",
+    "has no anchor": "a: &a [*a]",
+    "larger than 16 MiB": b"#" * (MAX_BYTES + 1),
+    "control characters": b"\x7fELF\x02\x01\x00",
+    "line 4: it is indented with a tab": AGENT.replace("  name: agent", "\tname: agent"),
+    "template": AGENT.replace("name: agent", "name: {{ .Release.Name }}"),
+    "not valid JSON": AS_JSON[:-20],
+    "put a line of ---": AGENT + AGENT,
+    "an object has no kind": AGENT.replace("kind: DaemonSet\n", ""),
+    "write the kind as DaemonSet": AGENT.replace("DaemonSet", "Daemonset"),
+    "no metadata.name": AGENT.replace("  name: agent\n", ""),
+    "no containers": AGENT.replace("containers", "container"),
+    'DaemonSet "agent": "128MB" is not a quantity': AGENT.replace("128Mi", "128MB"),
+    "hostPort": AGENT.replace("hostPort: 80", "hostPort: http"),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_bad_input_gets_one_line_that_names_the_cause(cause):
+    result = run(REFUSED[cause], "--offline")
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert line.startswith("Error: standard input: ") and cause in line
+
+
+def test_an_unquoted_annotation_value_is_read_and_reported_since_kubectl_would_refuse_it():
+    found = report(AGENT.replace("standby", "true"))
+    assert found["workloads"][0]["mode"] == "standby"
+    assert "needs quotes" in found["problems"][0]["message"]
+    assert report(AGENT.replace("standby", '"true"'))["problems"] == []
+
+
+def test_the_idle_cost_counts_replicas_headroom_and_worker_groups_but_not_on_restart():
+    group = {"groupName": "w", "replicas": 10, "template": m.template("w", cpu="2")}
+    ray = {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": {"name": "ray", "annotations": {"reserver.dev/reserve": "standby", "reserver.dev/headroom": "20%"}},
+        "spec": {"headGroupSpec": {"template": m.template("h", cpu="1")}, "workerGroupSpecs": [group]},
+    }
+    smaller = {"reserver.dev/requests": "cpu=250m"}
+    found = report(
+        [
+            ray,
+            m.statefulset("db", replicas=3, cpu="1", reserve="standby", annotations=smaller),
+            m.deployment("web", replicas=4, cpu="1", reserve="on-restart"),
+        ]
+    )
+    assert {each["workload"].split("/")[2]: each["idle"]["cpu"] for each in found["workloads"]} == {
+        "ray": 5,
+        "db": 0.75,
+        "web": 0,
+    }
+    assert found["idle"]["cpu"] == 5.75
+
+
+def test_assume_applies_only_where_no_mode_is_set():
+    objects = [m.daemonset("bare", cpu="1"), m.daemonset("opted-out", cpu="1", reserve="off")]
+    assert report(objects)["workloads"] == []
+    found = report(objects, "--assume", "standby", "--default-namespace", "team")
+    assert [(each["workload"], each["assumed"]) for each in found["workloads"]] == [("DaemonSet/team/bare", True)]
+    assert found["unprotected"] == ["DaemonSet/team/opted-out"]
+
+
+def test_known_limits_are_warned_of_only_where_they_apply():
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    gpu = {"nvidia.com/gpu": "1"}
+    found = report(
+        [
+            m.priority_class("gentle", 100, preempts=False),
+            m.daemonset("surging", cpu="1", reserve="standby", strategy=surge, priority_class="system-node-critical"),
+            m.daemonset("rolling", cpu="1", reserve="standby", priority_class="system-node-critical"),
+            m.deployment("unknown", cpu="1", reserve="standby", priority_class="high"),
+            m.deployment("gentle", cpu="1", reserve="standby", priority_class="gentle"),
+            m.pod("gpu", requests=gpu, reserve="standby"),
+            m.pod("frugal", requests=gpu, reserve="on-restart"),
+        ]
+    )
+    assert {(each["workload"].split("/")[2], each["reason"]) for each in found["warnings"]} == {
+        ("surging", "MayPreempt"),
+        ("unknown", "MayPreempt"),
+        ("gpu", "IdleDevice"),
+    }
+
+
+def test_wrong_and_misplaced_annotations_fail_the_check():
+    misplaced = m.deployment("misplaced")
+    misplaced["spec"]["template"]["metadata"]["annotations"]["reserver.dev/reserve"] = "standby"
+    job = {"kind": "Job", "metadata": {"name": "job", "annotations": {"reserver.dev/reserve": "standby"}}}
+    for manifest, words in (
+        (m.daemonset("typo", reserve="stand-by"), "valid values are standby"),
+        (misplaced, "not on its pod template"),
+        (job, "no annotations on a Job"),
+        (TREE | {"apiVersion": "apps.kruise.io/v1alpha1"}, "DaemonSet of apps.kruise.io"),
+    ):
+        result = run(json.dumps(manifest), "--offline", "--check")
+        assert result.exit_code == 1 and words in result.stdout
+    assert run(AGENT, "--offline", "--check").exit_code == 0
+    assert "deny list" in run(AGENT, "--offline", "--deny-namespace", "def*").stdout
+
+
+def test_a_name_cannot_send_escapes_or_markup_to_the_terminal():
+    output = run(json.dumps(m.daemonset("[red]a\x1b]0;x\x07", cpu="1", reserve="standby")), "--offline").stdout
+    assert "[red]a\\x1b]0;x\\x07" in output and "\x1b" not in output
+
+
+def test_directories_and_repeated_flags_are_read_together(tmp_path):
+    (tmp_path / "deeper").mkdir()
+    for path in ("a.yaml", "deeper/b.YML", "c.txt", ".hidden.yaml"):
+        (tmp_path / path).write_text(AGENT.replace("agent", Path(path).stem))
+
+    def names(*flags):
+        return [each["workload"].split("/")[2] for each in report(AGENT, "-f", str(tmp_path), *flags)["workloads"]]
+
+    assert names() == ["a", "agent"]
+    assert names("-R") == ["a", "agent", "b"]
+
+
+@pytest.fixture
+def unreachable(tmp_path):
+    """A kubeconfig for a loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        config = {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": f"http://127.0.0.1:{reserved.getsockname()[1]}"}}],
+            "users": [{"name": "a", "user": {"token": "none"}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        yield str(tmp_path / "config")
+
+
+def test_the_plan_says_why_it_is_offline(unreachable):
+    assert "no cluster is configured" in run(AGENT).stdout
+    assert "cannot reach the API server" in run(AGENT, "--kubeconfig", unreachable).stdout
+    assert "--offline was given" in run(AGENT, "--offline").stdout
+    assert run(AGENT, "--kubeconfig", unreachable + ".misspelt").exit_code == 1
+
+
+@pytest.mark.parametrize("command", ["status", "plan", "doctor", "cleanup"])
+def test_a_cluster_that_cannot_be_used_is_one_line_and_wrong_usage_is_status_2(command, unreachable):
+    for flags, words in (
+        ([], "no kubeconfig at"),
+        (["--kubeconfig", unreachable], "cannot reach the API server"),
+        (["--kubeconfig", unreachable, "--context", "other"], "cannot use the kubeconfig"),
+    ):
+        result = CliRunner().invoke(cli, [command, *flags], catch_exceptions=False)
+        [line] = result.output.splitlines()
+        assert result.exit_code == 1 and words in line
+    assert CliRunner().invoke(cli, [command, "--namespace", "a/b"]).exit_code == 2
+
+
+def test_the_examples_have_no_problem():
+    flags = ("-Rf", str(ROOT / "examples"), "--allow-priority-class", "reserver-above-batch")
+    found = report("", *flags)
+    assert found["problems"] == [] and len(found["workloads"]) > 5
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_each_shell_gets_a_script_that_calls_back(shell):
+    assert f"_RESERVER_COMPLETE={shell}_complete" in CliRunner().invoke(cli, ["completion", shell]).stdout
+
+
+def test_a_flags_values_are_completed():
+    env = {"_RESERVER_COMPLETE": "bash_complete", "COMP_WORDS": "reserver plan --assume on", "COMP_CWORD": "3"}
+    assert CliRunner().invoke(cli, env=env, prog_name="reserver").stdout == "plain,on-restart\n"

@@ -1,0 +1,138 @@
+"""The forecast, the status report and doctor's judgements, on clusters built from records."""
+
+import json
+
+from msgspec.structs import replace
+
+from reserver.cli import checks, plan, status
+from reserver.cli.live import Leadership
+from reserver.cli.render import Screen
+from reserver.kube import decode
+from reserver.kube.inspection import ClusterAutoscaler, NodePool, PriorityClass
+from reserver.kube.manifests import Manifests
+from reserver.kube.owners import Trouble
+from reserver.model.records import Pod
+from reserver.model.resources import Resources
+from reserver.model.settings import Settings
+from reserver.planning.planner import Planner
+from reserver.sandbox import manifests as m
+
+NOW = 1e9
+CLASSES = {
+    name: PriorityClass(name, value, preempts=False)
+    for name, value in (("reserver-placeholder", 0), ("reserver-headroom", -5), ("reserver-protected", 1))
+}
+
+
+def planner_with(cpus, **settings):
+    planner = Planner(Settings(**settings))
+    for index, cpu in enumerate(cpus):
+        planner.put(replace(decode.node(json.dumps(m.node(f"node-{index}", cpu=cpu)).encode()), uid=str(index)))
+    return planner
+
+
+def forecast(planner, *objects):
+    manifests = Manifests()
+    manifests.read("file", json.dumps(objects).encode())
+    return plan.build_report(plan.Basis(planner, now=NOW), manifests)
+
+
+def states(report):
+    return {each.workload.split("/")[2]: each.states for each in report.workloads}
+
+
+def test_a_new_daemonset_needs_room_for_its_owner_and_its_spare():
+    report = forecast(planner_with(["2", "1800m", "900m"]), m.daemonset("agent", cpu="1", reserve="standby"))
+    roomy, tight, tiny = report.reservations
+    assert (roomy.state, report.idle["cpu"]) == ("Held", 1000)
+    assert tight.reason.startswith("node-1 is 200m CPU short for the spare share")
+    assert tiny.reason.startswith("node-2 is 100m CPU short for the owner")
+
+
+def test_two_heads_are_not_promised_the_same_room():
+    heads = [m.statefulset(name, cpu="1", reserve="standby") for name in ("a", "b")]
+    assert states(forecast(planner_with(["2", "2"]), *heads)) == {"a": {"Held": 1}, "b": {"Held": 1}}
+    report = forecast(planner_with(["2", "1"]), *heads)
+    assert report.idle["cpu"] == 1000 and any(each.state == "Unschedulable" for each in report.reservations)
+
+
+def test_headroom_fills_only_the_room_that_there_is():
+    web = m.deployment("web", cpu="1", annotations={"reserver.dev/headroom": "5"})
+    [headroom] = forecast(planner_with(["2", "1"]), web).reservations
+    assert (headroom.headroom.running, headroom.headroom.pending, headroom.lacking) == (3, 2, True)
+
+
+def test_a_cap_refuses_what_would_pass_it():
+    report = forecast(planner_with(["4"] * 3, total_cap="cpu=2"), m.daemonset("agent", cpu="1", reserve="standby"))
+    assert states(report) == {"agent": {"Refused": 1, "Held": 2}}
+
+
+def test_changing_a_workload_that_holds_room_resizes_or_releases_it():
+    planner = planner_with(["4", "2500m"])
+    assert forecast(planner, m.daemonset("agent", cpu="1", reserve="standby")).idle["cpu"] == 2000
+    larger = forecast(planner, m.daemonset("agent", cpu="2", reserve="standby"))
+    assert [(each.state, each.held["cpu"]) for each in larger.reservations] == [("Held", 2000), ("Short", 1000)]
+    frugal = forecast(planner, m.daemonset("agent", cpu="1", reserve="on-restart"))
+    assert states(frugal) == {"agent": {"Watching": 2}} and not any(node.held for node in frugal.nodes)
+
+
+def test_a_large_cluster_is_summarised_and_its_one_short_node_is_named(capsys):
+    planner = planner_with(["1500m"] + ["4"] * 499)
+    forecast(planner, m.daemonset("agent", cpu="1", reserve="standby"))
+    report = status.build_report(planner, Leadership(planner.settings, "leader"), NOW)
+    status.show(Screen(), report, everything=False)
+    short = capsys.readouterr().out
+    assert "1 Short, 499 Held" in short and "node-0 is 500m CPU short" in short and "499 reservations not" in short
+    assert len(short.splitlines()) < 20 and "█" not in short and not report.healthy
+    status.show(Screen(), report, everything=True)
+    assert "node-499" in capsys.readouterr().out
+
+
+def test_the_leaders_troubles_are_shown_except_on_a_reservation_that_is_in_order():
+    planner = planner_with(["4", "4"])
+    forecast(planner, m.daemonset("agent", cpu="1", reserve="standby"))
+    planner.remove(next(pod for pod in planner.cluster.at["node-0"] if pod.hold))
+    troubles = [Trouble("DaemonSet/default/agent", node, "Refused", "exceeded quota") for node in ("node-0", "node-1")]
+    report = status.build_report(planner, Leadership(planner.settings, "leader", troubles=troubles), NOW)
+    assert [(each.state, each.reason) for each in report.reservations] == [("Refused", "exceeded quota"), ("Held", "")]
+
+
+def results(found):
+    return [check.result for check in found]
+
+
+def test_doctor_judges_the_classes():
+    def judge(*changed, **settings):
+        return results(checks.check_classes(CLASSES | {each.name: each for each in changed}, Settings(**settings)))
+
+    assert judge() == judge(PriorityClass("usual", 0, True, default=True)) == ["ok", "ok"]
+    assert judge(PriorityClass("usual", 10, True, default=True)) == ["ok", "warn"]
+    assert judge(PriorityClass("reserver-placeholder", -10, False))[0] == "fail"
+    assert judge(PriorityClass("high", 5, True), allow_priority_class=("high",)) == ["fail", "ok"]
+    assert judge(allow_priority_class=("absent",)) == ["fail", "ok"]
+
+
+def test_doctor_judges_the_autoscalers():
+    def autoscaler(flags, taint=None):
+        found = checks.check_cluster_autoscaler(ClusterAutoscaler("a", flags), CLASSES, Settings(startup_taint=taint))
+        return results(found)
+
+    def pool(startup, lasting, taint):
+        return results(checks.check_node_pools([NodePool("a", startup, lasting)], Settings(startup_taint=taint)))
+
+    key, cutoff = "reserver.dev/starting", "expendable-pods-priority-cutoff"
+    assert autoscaler({}) == autoscaler({cutoff: ["-5"]}) == autoscaler({"startup-taint": [key]}, key) == ["ok"]
+    assert autoscaler({}, "startup-taint.cluster-autoscaler.kubernetes.io/reserver") == ["ok"]
+    assert autoscaler({cutoff: ["-1"]}) == autoscaler({cutoff: ["$(CUTOFF)"]}) == autoscaler({}, key) == ["warn"]
+    assert pool((key,), (), key) == pool((), (), None) == ["ok"]
+    assert pool((), (), key) == ["warn"]
+    assert pool((key,), (), None) == pool((), (key,), key) == ["fail"]
+
+
+def test_the_probe_keeps_off_nodes_that_are_closed_or_awaited_and_takes_just_over_half():
+    planner = planner_with(["4"] * 3)
+    planner.put(replace(planner.cluster.nodes["node-0"], cordoned=True))
+    planner.put(Pod("1", "team", "replacement", pinned="node-1"))
+    planner.put(Pod("2", "team", "big", node="node-2", requests=Resources.parse("cpu=4,ephemeral-storage=100Gi")))
+    [(node, size)] = checks.probe_sites(planner.cluster, planner.settings, NOW)
+    assert (node.name, str(size)) == ("node-2", "memory=8193Mi")
