@@ -69,7 +69,7 @@ class Controller:
             await self._elector.acquire()
             log.info("leading", extra={"identity": self._elector.identity})
             term = Term(self._client, self.store, self.metrics, lambda: self._elector.leading)
-            (await _first({"term": term.run(), "lease": self._elector.hold()})).result()
+            (await _first({"term": term.run(self._elector.after_a_crash), "lease": self._elector.hold()})).result()
             log.warning("lost the lease")
 
 

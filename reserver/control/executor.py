@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Hashable
 
 from reserver.control.pacing import Backoff
 from reserver.control.store import Store
 from reserver.kube.errors import ApiError, KubeError
 from reserver.kube.writer import Writer
-from reserver.model.actions import Action, Bind, Clear, Create, Delete, Forget, LiftTaint, Nominate, Revive, Save, Step
+from reserver.model.actions import (
+    Action,
+    Bind,
+    Clear,
+    Create,
+    Delete,
+    Forget,
+    Heartbeat,
+    LiftTaint,
+    Nominate,
+    Revive,
+    Save,
+    Step,
+)
 from reserver.model.records import Pod, Ref
 from reserver.planning.reservation import Key
 from reserver.report.metrics import Metrics
@@ -34,6 +48,25 @@ class Executor:
         self._backoff = Backoff()
         self._urgent = asyncio.Semaphore(_CONCURRENT_URGENT)
         self._detours: set[tuple[Ref, type]] = set()
+        self._doubted_at = time.monotonic()
+        self._confirmed_at = 0.0
+        """The pods in the store are no older than this: a write sent then has come back through the watch."""
+
+    def vet(self, steps: list[Step]) -> list[Step]:
+        """Hold binds back while the store may be far behind, since a bind on an old view can overfill a node.
+
+        That is so in a new term, and after a failed watch or bind. A heartbeat on a claim goes in the bind's place,
+        and the pass that follows its echo decides afresh.
+        """
+        if self._confirmed_at > max(self._doubted_at, self._store.pods.failed_at):
+            return steps
+        vetted = [step for step in steps if not isinstance(step.action, Bind)]
+        for step in steps:
+            if isinstance(step.action, Bind):
+                claims = (pod for pod in self._cluster.at[step.action.node] if pod.hold and not pod.node)
+                if claim := next(claims, None):
+                    return [*vetted, Step(Heartbeat(claim), step.workload, step.urgent)]
+        return steps
 
     def wait(self, key: Key, step: Step) -> float:
         """Seconds until the step may be tried."""
@@ -46,8 +79,21 @@ class Executor:
                 self._cluster.binding[step.action.pod.uid] = step.action.pod, step.action.node
 
     async def run(self, key: Key, steps: list[Step]) -> None:
-        seen = await asyncio.gather(*(self._run(key, step) for step in steps))
-        await self._store.until(lambda: all(condition() for condition in seen), _CATCH_UP)
+        began, pods = time.monotonic(), self._store.pods
+        versions = await asyncio.gather(*(self._run(key, step) for step in steps))
+        done = [(step.action, version) for step, version in zip(steps, versions, strict=True) if version is not None]
+
+        def seen() -> bool:
+            return all(pods.has_reached(version) if version else self._is_seen(action) for action, version in done)
+
+        await self._store.until(seen, _CATCH_UP)
+        # Other writes may change nothing, and then reply with a version that proves nothing.
+        echoes = [pods.has_reached(version) for action, version in done if isinstance(action, Create | Heartbeat)]
+        if any(echoes):
+            self._confirmed_at = max(self._confirmed_at, began)
+        of_pods = not any(isinstance(action, LiftTaint | Save | Forget) for action, _ in done)
+        if of_pods and not seen() and time.monotonic() - max(pods.heard_at, pods.failed_at) >= _CATCH_UP:
+            pods.abandon()
 
     def tick(self) -> None:
         self._backoff.prune()
@@ -55,7 +101,8 @@ class Executor:
             self._detours.discard(detour)
             self._cluster.refusals.pop(detour, None)
 
-    async def _run(self, key: Key, step: Step) -> Callable[[], bool]:
+    async def _run(self, key: Key, step: Step) -> str | None:
+        """Returns what `Writer.apply` does, or `None` if the write failed."""
         action = step.action
         if repeat := _repeat(action):
             self._backoff.strike(repeat, *((0.25, 30.0) if isinstance(action, Nominate | Bind) else (2.0, 300.0)))
@@ -67,17 +114,18 @@ class Executor:
                 version = await self._writer.apply(action)
         except KubeError as error:
             self._failed(key, step, error)
-            return lambda: True
+            return None
+        finally:
+            if isinstance(action, Delete) and action.wakes:
+                self.wake_wanted.set()  # Also after a failure: only the reply may have been lost.
         self._count(step, "ok")
         self._backoff.forgive(_failure(key, step))
         self._backoff.forgive(_refusal(key, step))
         if step.workload and not (isinstance(action, Nominate) and action.pod.hold):
             self._cluster.refusals.pop((step.workload, type(action)), None)
-        if isinstance(action, Delete) and action.wakes:
-            self.wake_wanted.set()
-        elif isinstance(action, Revive):
+        if isinstance(action, Revive):
             self._reporter.revived(action.workload.ref)
-        return (lambda: self._store.pods.has_reached(version)) if version else (lambda: self._is_seen(action))
+        return version
 
     def _failed(self, key: Key, step: Step, error: KubeError) -> None:
         action = step.action
@@ -87,6 +135,10 @@ class Executor:
             self._refused(key, step, error)
             return
         self._count(step, "outdated" if outdated else "error", error)
+        if isinstance(action, Bind) and error.transient:
+            # It may have landed, and if not, its room may be gone by the next try.
+            self._cluster.binding.pop(action.pod.uid, None)
+            self._doubted_at = time.monotonic()
         # A request that failed in transit is worth repeating soon; only one that worked sets the slower pace.
         if error.transient and not isinstance(action, Clear | Delete):
             self._backoff.forgive(_repeat(action))

@@ -34,10 +34,12 @@ class Backoff:
 
     def strike(self, key: Hashable, first: float, longest: float, at_least: float = 0.0) -> int:
         """Returns how many strikes the key has. Those that land during one wait count as one."""
-        strikes = self._keys.get(key, (0, 0.0))[0]
-        if not self.wait(key):
-            self._keys[key] = strikes + 1, self._clock() + max(min(first * 2 ** min(strikes, 30), longest), at_least)
-        return self._keys[key][0]
+        now = self._clock()
+        strikes, until = self._keys.get(key, (0, 0.0))
+        if until <= now:
+            strikes, until = strikes + 1, now + min(first * 2 ** min(strikes, 30), longest)
+        self._keys[key] = strikes, max(until, now + at_least)
+        return strikes
 
     def forgive(self, key: Hashable) -> None:
         self._keys.pop(key, None)

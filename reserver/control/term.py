@@ -14,6 +14,7 @@ from reserver.control.queue import Lane, WorkQueue
 from reserver.control.store import Store
 from reserver.kube.client import Client
 from reserver.kube.errors import KubeError
+from reserver.kube.fence import Fence
 from reserver.kube.owners import Owners
 from reserver.kube.writer import Writer
 from reserver.model.actions import Create, Step
@@ -39,7 +40,7 @@ class Term:
         self._client, self._store, self._metrics, self._leading = client, store, metrics, leading
         self._planner = store.planner
         self._settings = settings = store.planner.settings
-        self._owners = Owners(client, settings)
+        self._owners = Owners(client, settings, leading)
         self._writer = Writer(client, settings, self._owners, leading)
         self._reporter = Reporter(self._planner, metrics)
         self._executor = Executor(self._writer, store, self._reporter, metrics)
@@ -49,18 +50,22 @@ class Term:
         self._epoch = client.server_time() - time.monotonic()
         self._intended: dict[Key, list[dict[str, object]]] = {}
 
-    async def run(self) -> None:
+    async def run(self, after_a_crash: bool = False) -> None:
         """Runs until it is cancelled, which also cancels every write in flight."""
         try:
             await self._store.until(lambda: not self._store.pods.listing, None)
             self._store.listener = self._changed
             self._metrics.queue_depths = self._queue.depths
             self._start()
+            if after_a_crash and any(pod.unschedulable for pod in self._planner.cluster.pods.values()):
+                self._executor.wake_wanted.set()  # Claims may have gone since, with nobody to tell the scheduler.
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._dispatch(), name="dispatch")
                 self._tasks.create_task(self._tick(), name="tick")
                 if not self._settings.dry_run:
-                    self._tasks.create_task(self._reporter.events.run(self._client), name="events")
+                    self._tasks.create_task(
+                        self._reporter.events.run(Fence(self._client, self._leading)), name="events"
+                    )
                     self._tasks.create_task(self._extend_claims(), name="claim expiry")
                     self._tasks.create_task(self._publish(), name="bulletin")
                     self._tasks.create_task(self._wake_scheduler(), name="scheduler wake-up")
@@ -74,6 +79,7 @@ class Term:
     def _start(self) -> None:
         """Whatever the last leader left half done comes first."""
         cluster = self._planner.cluster
+        cluster.binding.clear()
         keys = self._planner.start()
         for group in cluster.at.groups.values():
             for pod in group.values():
@@ -110,10 +116,11 @@ class Term:
         self._reporter.planned(key, plan)
         for other in plan.also:
             self._queue.add(other, Lane.URGENT)
-        waits = [self._executor.wait(key, step) for step in plan.steps]
+        due = plan.steps if self._settings.dry_run else self._executor.vet(plan.steps)
+        waits = [self._executor.wait(key, step) for step in due]
         again_in = min([plan.again_in, *filter(None, waits)])
         self._queue.add_after(key, again_in if again_in < math.inf else None)
-        ready = [step for step, wait in zip(plan.steps, waits, strict=True) if not wait]
+        ready = [step for step, wait in zip(due, waits, strict=True) if not wait]
         if self._settings.dry_run:
             self._log_intent(key, ready)
             return

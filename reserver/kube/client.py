@@ -34,6 +34,8 @@ APPLY = "application/apply-patch+yaml"
 
 OLDEST_SERVER = (1, 29)
 _CREDENTIALS_TTL = 60.0
+_RELOAD_WAIT = 0.5
+"""Seconds that a request waits for fresh credentials. A slower exec plugin finishes in the background."""
 
 Params = Mapping[str, str | int]
 
@@ -48,7 +50,8 @@ class Client:
         self._source = (kubeconfig, context)
         self._configuration = configuration
         self._loaded_at = time.monotonic()
-        self._reloading = asyncio.Lock()
+        self._reloading: asyncio.Task[None] | None = None
+        self._rejected = False
         self._pool = _open_pool(configuration)
         self._users: Counter[RESTClientObject] = Counter()
 
@@ -67,8 +70,20 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        if self._reloading:
+            self._reloading.cancel()
+            await asyncio.wait([self._reloading])
         for pool in {self._pool, *self._users}:
             await pool.pool_manager.close()
+
+    async def reconnect(self) -> None:
+        """Send later requests on new connections. Those in use are closed when their requests end."""
+        try:
+            retired, self._pool = self._pool, _open_pool(self._configuration)
+        except ConfigError:
+            return  # The certificates are being replaced, and the old pool has them loaded.
+        if retired not in self._users:
+            await retired.pool_manager.close()
 
     def server_time(self) -> float:
         return time.time() + self.clock_offset
@@ -159,6 +174,7 @@ class Client:
                 server_hostname=pool.server_hostname,
             ) as reply:
                 if reply.status == 401:
+                    self._rejected = True
                     self._loaded_at = min(self._loaded_at, time.monotonic() - _CREDENTIALS_TTL + 0.5)
                 if reply.status >= 300:
                     raise ApiError.from_reply(reply.status, await reply.read(), reply.headers.get("Retry-After"))
@@ -167,7 +183,7 @@ class Client:
         except TimeoutError:
             # The pool's idle connections took the same route, and each would time out in its turn.
             if pool is self._pool:
-                self._pool = _open_pool(self._configuration)
+                await self.reconnect()
             raise Unreachable(f"the API server at {self.server} did not answer in time") from None
         except (aiohttp.ClientError, OSError) as error:
             cause = " ".join(str(error).split()) or type(error).__name__
@@ -181,21 +197,24 @@ class Client:
 
     async def _refresh_credentials(self) -> None:
         """Read token files and run exec plugins again every minute, and soon after a 401."""
-        if time.monotonic() - self._loaded_at < _CREDENTIALS_TTL or self._reloading.locked():
+        if time.monotonic() - self._loaded_at < _CREDENTIALS_TTL or (self._reloading and not self._reloading.done()):
             return
-        async with self._reloading:
-            self._loaded_at = time.monotonic()
-            try:
-                fresh = await _load(*self._source)
-            except ConfigError:
-                return  # The old credentials may still be good, and a 401 says so if they are not.
-            if fresh.host != self.server:
-                return  # The kubeconfig's current context moved on; its credentials are for another cluster.
-            stale, self._configuration = self._configuration, fresh
-            if fresh.cert_file != stale.cert_file:
-                retired, self._pool = self._pool, _open_pool(fresh)
-                if retired not in self._users:
-                    await retired.pool_manager.close()
+        self._loaded_at = time.monotonic()
+        self._reloading = asyncio.create_task(self._reload(), name="credentials")
+        await asyncio.wait([self._reloading], timeout=_RELOAD_WAIT)
+
+    async def _reload(self) -> None:
+        try:
+            fresh = await _load(*self._source)
+        except ConfigError:
+            return  # The old credentials may still be good, and a 401 says so if they are not.
+        if fresh.host != self.server:
+            return  # The kubeconfig's current context moved on; its credentials are for another cluster.
+        stale, self._configuration = self._configuration, fresh
+        rejected, self._rejected = self._rejected, False
+        # A client certificate belongs to the connection, and may have been renewed under the same file name.
+        if fresh.cert_file != stale.cert_file or (rejected and fresh.cert_file):
+            await self.reconnect()
 
     def _note_clock(self, date: str | None) -> None:
         try:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import msgspec
 
+_LONGEST_RETRY_AFTER = 30.0
+
 
 class KubeError(Exception):
     """A failure whose message is one line that a person can act on."""
@@ -48,7 +50,7 @@ class ApiError(KubeError):
         message = " ".join(reply.message.split()) or f"HTTP {status}"
         if status == 401:
             message = f"the API server rejected the credentials: {message}"
-        delay = float(retry_after) if retry_after and retry_after.isdecimal() else None
+        delay = min(float(retry_after), _LONGEST_RETRY_AFTER) if retry_after and retry_after.isdecimal() else None
         return cls(status, reply.reason, message, delay)
 
     @property

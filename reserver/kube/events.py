@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 from datetime import UTC, datetime
 
-from reserver.kube.client import MERGE, Client
+from reserver.kube.client import MERGE
 from reserver.kube.errors import ApiError
+from reserver.kube.fence import Fence
 from reserver.kube.sources import API_VERSIONS
 from reserver.model.records import Ref
 from reserver.model.selectors import Record
@@ -20,7 +21,7 @@ class Event(Record, frozen=True):
     warning: bool = True
 
 
-async def write_event(client: Client, event: Event, count: int) -> None:
+async def write_event(fence: Fence, event: Event, count: int) -> None:
     """The same event always has the same name, so a repeat raises its count, also under another leader."""
     ref = event.about
     path = f"/api/v1/namespaces/{ref.namespace or 'default'}/events"
@@ -41,9 +42,9 @@ async def write_event(client: Client, event: Event, count: int) -> None:
         "count": count,
     }
     try:
-        await client.request("POST", path, body=body)
+        await fence.send("POST", path, body)
     except ApiError as error:
         if error.status != 409:
             raise
         patch = {"count": max(count, 2), "lastTimestamp": now}
-        await client.request("PATCH", f"{path}/{name}", body=patch, content_type=MERGE)
+        await fence.send("PATCH", f"{path}/{name}", patch, MERGE)

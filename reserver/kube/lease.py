@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 class Elector:
     def __init__(self, client: Client, namespace: str, duration: float) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
+        self.after_a_crash = False
+        """Whether the term before the latest one ended without a release."""
         self._client = client
         self._path = names.leases(namespace)
         self._duration = duration
@@ -88,6 +90,8 @@ class Elector:
         await self._read(timeout)
         spec = self._lease["spec"] if self._lease else {}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if not self.leading:
+            self.after_a_crash = bool(self._holder)
         if self._holder != self.identity:
             self._valid_until = 0.0
             if self._holder and _clock() < self._observed_at + (spec.get("leaseDurationSeconds") or self._duration):
@@ -98,16 +102,22 @@ class Elector:
         return True
 
     async def _read(self, timeout: float = 2) -> None:
+        if lease := await self._find(names.ELECTION_LEASE, timeout):
+            self._observe(lease)
+        elif self._lease:
+            # A deleted Lease does not stop its holder, so the last record stands until it runs out.
+            self._lease = {"spec": self._lease["spec"]}
+        elif await self._find(names.ANCHOR_LEASE, timeout):
+            # Only a leader makes the anchor, so there was a Lease, and its holder may not have missed it yet.
+            self._observe({"spec": {"holderIdentity": "unknown"}})
+
+    async def _find(self, name: str, timeout: float) -> dict[str, Any] | None:
         try:
-            lease = await self._client.json("GET", f"{self._path}/{names.ELECTION_LEASE}", timeout=timeout)
+            return await self._client.json("GET", f"{self._path}/{name}", timeout=timeout)
         except ApiError as error:
             if error.status != 404:
                 raise
-            # A deleted Lease does not stop its holder, so the last record stands until it runs out.
-            if self._lease:
-                self._lease = {"spec": self._lease["spec"]}
-        else:
-            self._observe(lease)
+            return None
 
     async def _write(self, spec: dict[str, Any], timeout: float = 2) -> None:
         if self._lease and "metadata" in self._lease:

@@ -8,6 +8,9 @@ never expires. That Lease also carries the leader's bulletin.
 from __future__ import annotations
 
 import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +19,7 @@ import msgspec
 from reserver.kube import names
 from reserver.kube.client import MERGE, Client
 from reserver.kube.errors import ApiError, KubeError
+from reserver.kube.fence import Fence
 from reserver.kube.pause import Manifest, owner_reference, pause_spec
 from reserver.model.actions import Shape
 from reserver.model.policy import PLACEHOLDER_CLASS
@@ -24,6 +28,12 @@ from reserver.model.resources import NOTHING
 from reserver.model.settings import Settings
 
 _COMPLETION_POLLS = 20
+_TRUSTED = 0.25
+"""Seconds for which an owner is taken to exist. Kubernetes deletes a pod at once if its owner is gone."""
+_LOOK = 0.1
+"""Seconds that a new pod waits for a look at its owner. With no answer, the owner is taken to exist."""
+_COLLECTION = 0.5
+"""Seconds of the expiry period that are left for Kubernetes to delete the Job and then its claims."""
 
 
 class Trouble(msgspec.Struct, frozen=True):
@@ -43,70 +53,103 @@ class Bulletin(msgspec.Struct):
     troubles: list[Trouble] = []
 
 
-class Owners:
-    def __init__(self, client: Client, settings: Settings) -> None:
-        self._client, self._settings = client, settings
-        self._job: Manifest | None = None
-        self._anchor: Manifest | None = None
-        self._job_lock, self._anchor_lock = asyncio.Lock(), asyncio.Lock()
+class _Owner:
+    """One owning object, as last seen."""
 
-    async def job(self) -> Manifest:
-        """The owner reference for a claim."""
-        return self._job or await self.extend(only_if_unknown=True)
+    def __init__(self, client: Client, path: str) -> None:
+        self.path = path
+        self.reference: Manifest | None = None
+        self.writing = asyncio.Lock()
+        self._client = client
+        self._looking = asyncio.Lock()
+        self._looked_at = 0.0
 
-    async def anchor(self) -> Manifest:
-        """The owner reference for a head's placeholder, and for headroom."""
-        return self._anchor or await self.publish(None)
+    async def current(self) -> Manifest | None:
+        """The reference, unless the object turns out to be gone. Callers that come together share one request."""
+        async with self._looking:
+            if (known := self.reference) and time.monotonic() - self._looked_at > _TRUSTED:
+                with suppress(KubeError, TimeoutError):
+                    async with asyncio.timeout(_LOOK):
+                        metadata = (await self.read() or {}).get("metadata", {})
+                    gone = metadata.get("uid") != known["uid"] or metadata.get("deletionTimestamp")
+                    if gone and self.reference is known:
+                        self.reference = None
+                self._looked_at = time.monotonic()
+        return self.reference
 
-    async def extend(self, only_if_unknown: bool = False) -> Manifest:
-        """Make the claims last for one more expiry period from now."""
-        async with self._job_lock:
-            if only_if_unknown and self._job:
-                return self._job
-            path = f"{names.jobs(self._settings.namespace)}/{names.EXPIRY_JOB}"
-            job = await self._get_or_create(path, self._new_job())
-            for _ in range(_COMPLETION_POLLS):
-                if _completion(job) or job["metadata"].get("deletionTimestamp") or self._job:
-                    break
-                await asyncio.sleep(0.05)
-                job = await self._client.json("GET", path)
-            if job["metadata"].get("deletionTimestamp"):
-                self._job = None
-                raise ApiError(409, "Conflict", "the expired claims are still being deleted")
-            completed = _completion(job)
-            # The time to live counts from completion. Both it and the server's clock are known only to a second.
-            age = self._client.server_time() - completed if completed else 0
-            patch = {
-                "metadata": {"uid": job["metadata"]["uid"]},
-                "spec": {"ttlSecondsAfterFinished": max(int(age + self._settings.claim_expiry), 1)},
-            }
-            await self._client.request("PATCH", path, body=patch, content_type=MERGE)
-            # Until it is complete, the Job controller would disown pods that do not match its selector.
-            self._job = owner_reference("batch/v1", "Job", names.EXPIRY_JOB, job["metadata"]["uid"], bool(completed))
-            return self._job
-
-    async def publish(self, bulletin: Bulletin | None) -> Manifest:
-        """See that the anchor exists, and that it carries `bulletin`."""
-        async with self._anchor_lock:
-            path = f"{names.leases(self._settings.namespace)}/{names.ANCHOR_LEASE}"
-            new = {"metadata": {"name": names.ANCHOR_LEASE, "labels": names.OURS}}
-            metadata = (await self._get_or_create(path, new))["metadata"]
-            self._anchor = owner_reference("coordination.k8s.io/v1", "Lease", names.ANCHOR_LEASE, metadata["uid"])
-            text = msgspec.json.encode(bulletin).decode()
-            if bulletin is not None and metadata.get("annotations", {}).get(names.BULLETIN) != text:
-                patch = {"metadata": {"annotations": {names.BULLETIN: text}}}
-                await self._client.request("PATCH", path, body=patch, content_type=MERGE)
-            return self._anchor
-
-    async def _get_or_create(self, path: str, body: Manifest) -> Manifest:
+    async def read(self) -> Manifest | None:
         try:
-            return await self._client.json("GET", path)
+            return await self._client.json("GET", self.path, timeout=5)
         except ApiError as error:
             if error.status != 404:
                 raise
-        if path.endswith(names.EXPIRY_JOB):
-            self._job = None
-        return await self._client.json("POST", path.rpartition("/")[0], body=body)
+            return None
+
+
+class Owners:
+    def __init__(self, client: Client, settings: Settings, leading: Callable[[], bool] = lambda: True) -> None:
+        self._client, self._settings = client, settings
+        self._send = Fence(client, leading).send
+        self._job = _Owner(client, f"{names.jobs(settings.namespace)}/{names.EXPIRY_JOB}")
+        self._anchor = _Owner(client, f"{names.leases(settings.namespace)}/{names.ANCHOR_LEASE}")
+
+    async def job(self) -> Manifest:
+        """The owner reference for a claim."""
+        return await self._job.current() or await self.extend(only_if_unknown=True)
+
+    async def anchor(self) -> Manifest:
+        """The owner reference for a head's placeholder, and for headroom."""
+        return await self._anchor.current() or await self.publish(None)
+
+    async def extend(self, only_if_unknown: bool = False) -> Manifest:
+        """Make the claims last for one more expiry period from now, and no longer."""
+        owner = self._job
+        async with owner.writing:
+            if only_if_unknown and owner.reference:
+                return owner.reference
+            job = await self._get_or_create(owner, self._new_job())
+            for _ in range(_COMPLETION_POLLS):
+                if _completion(job) or owner.reference:
+                    break
+                await asyncio.sleep(0.05)
+                job = await self._get_or_create(owner, self._new_job())
+            completed = _completion(job)
+            # The time to live counts from completion, in whole seconds.
+            age = self._client.server_time() - completed if completed else 0
+            patch = {
+                "metadata": {"uid": job["metadata"]["uid"]},
+                "spec": {"ttlSecondsAfterFinished": max(int(age + self._settings.claim_expiry - _COLLECTION), 1)},
+            }
+            await self._send("PATCH", owner.path, patch, MERGE)
+            # Until it is complete, the Job controller would disown pods that do not match its selector.
+            owner.reference = owner_reference(
+                "batch/v1", "Job", names.EXPIRY_JOB, job["metadata"]["uid"], bool(completed)
+            )
+            return owner.reference
+
+    async def publish(self, bulletin: Bulletin | None) -> Manifest:
+        """See that the anchor exists, and that it carries `bulletin`."""
+        owner = self._anchor
+        async with owner.writing:
+            new = {"metadata": {"name": names.ANCHOR_LEASE, "labels": names.OURS}}
+            metadata = (await self._get_or_create(owner, new))["metadata"]
+            reference = owner_reference("coordination.k8s.io/v1", "Lease", names.ANCHOR_LEASE, metadata["uid"])
+            owner.reference = reference
+            text = msgspec.json.encode(bulletin).decode()
+            if bulletin is not None and metadata.get("annotations", {}).get(names.BULLETIN) != text:
+                await self._send("PATCH", owner.path, {"metadata": {"annotations": {names.BULLETIN: text}}}, MERGE)
+            return reference
+
+    async def _get_or_create(self, owner: _Owner, body: Manifest) -> Manifest:
+        found = await owner.read()
+        if found is None:
+            owner.reference = None
+            await self._send("POST", owner.path.rpartition("/")[0], body)
+            found = await owner.read()
+        if found is None or found["metadata"].get("deletionTimestamp"):
+            owner.reference = None
+            raise ApiError(409, "Conflict", f"{body['metadata']['name']} is being deleted")
+        return found
 
     def _new_job(self) -> Manifest:
         pod = pause_spec(NOTHING, Shape(Placement(), PLACEHOLDER_CLASS), self._settings) | {"restartPolicy": "Never"}

@@ -11,10 +11,12 @@ import msgspec
 from reserver.kube import decode, names, wire
 from reserver.kube.client import Client
 from reserver.kube.errors import Unreachable
+from reserver.kube.nesting import decode_nested
 from reserver.model.records import ClusterRecord
 from reserver.model.settings import Settings
 
 _PAGE = 500
+_page = msgspec.json.Decoder(wire.Page).decode
 
 API_VERSIONS = {
     "DaemonSet": "apps/v1",
@@ -71,8 +73,8 @@ async def pages(client: Client, source: Source) -> AsyncIterator[wire.Page]:
     while True:
         body = await client.request("GET", source.path, params=params, timeout=60)
         try:
-            page = msgspec.json.decode(body, type=wire.Page)
-        except (ValueError, RecursionError):
+            page = decode_nested(_page, body)
+        except ValueError:
             raise Unreachable(f"{client.server} sent a list of {source.resource} that cannot be read") from None
         yield page
         if not page.metadata.token:

@@ -15,6 +15,7 @@ import msgspec
 from reserver.kube import wire
 from reserver.kube.client import Client
 from reserver.kube.errors import ApiError, KubeError, Unreachable
+from reserver.kube.nesting import decode_nested
 from reserver.kube.sources import Source, pages
 from reserver.model.records import ClusterRecord, Pod
 
@@ -56,9 +57,12 @@ class Watcher:
         """The sink holds parts of two lists."""
         self.heard_at = time.monotonic()
         """When the sink was last known to be current."""
+        self.failed_at = 0.0
+        """When a list or watch last failed. For a while after that, the sink may be far behind."""
         self.restarts: Counter[str] = Counter()
         self._client, self._sink = client, sink
         self._known: dict[str, ClusterRecord] = {}
+        self._abandon: asyncio.Timeout | None = None
 
     async def run(self) -> None:
         backoff = 0.0
@@ -104,7 +108,22 @@ class Watcher:
             return self.version == version
         return int(self.version) >= int(version)
 
+    def abandon(self) -> None:
+        """Give the present watch up as silent, without waiting for its deadline. It resumes on a new connection."""
+        if self._abandon and not self._abandon.expired():
+            self._abandon.reschedule(0)
+
     async def _watch(self) -> None:
+        try:
+            async with asyncio.timeout(None) as self._abandon:
+                await self._follow()
+        except TimeoutError:
+            await self._client.reconnect()
+            raise Unreachable(f"the watch at {self._client.server} went silent") from None
+        finally:
+            self._abandon = None
+
+    async def _follow(self) -> None:
         seconds = random.randint(_WATCH_SECONDS - 2, _WATCH_SECONDS + 2)
         params: dict[str, str | int] = {
             **self.source.params,
@@ -126,8 +145,8 @@ class Watcher:
 
     def _apply(self, line: bytes) -> None:
         try:
-            event = _event(line)
-        except (ValueError, RecursionError):
+            event = decode_nested(_event, line)
+        except ValueError:
             self.version = ""  # Whatever it said is lost, so the watch cannot resume.
             raise Unreachable(f"{self._client.server} sent a watch event that cannot be read") from None
         if event.type == "ERROR":
@@ -142,7 +161,7 @@ class Watcher:
         record = problem = None
         try:
             record = self.source.decode(data)
-        except (ValueError, RecursionError) as error:
+        except Exception as error:  # Whatever one object causes must not stop the watch for all the others.
             problem = error
         uid, version = (record.uid, record.version) if isinstance(record, Pod) else _identify(data)
         if problem is not None:
@@ -162,6 +181,7 @@ class Watcher:
         expired = isinstance(error, ApiError) and error.expired
         if expired or status == 404:
             self.version = ""
+        self.failed_at = time.monotonic()
         self.restarts["expired" if expired else "error"] += 1
         level = logging.INFO if expired else logging.WARNING
         log.log(level, "a watch failed", extra={"resource": self.source.resource, "error": error})

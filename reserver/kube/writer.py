@@ -11,8 +11,10 @@ from typing import assert_never
 import msgspec
 
 from reserver.kube import decode, names, wire
-from reserver.kube.client import JSON, JSON_PATCH, MERGE, STRATEGIC, Client
-from reserver.kube.errors import ApiError, NotLeading
+from reserver.kube.client import JSON_PATCH, MERGE, STRATEGIC, Client
+from reserver.kube.errors import ApiError, Unreachable
+from reserver.kube.fence import Fence
+from reserver.kube.nesting import decode_nested
 from reserver.kube.owners import Owners
 from reserver.kube.pause import holder, node_reference, pause_pod, pause_spec
 from reserver.kube.stored import hold_annotations
@@ -23,11 +25,14 @@ from reserver.model.resources import NOTHING
 from reserver.model.settings import Settings
 
 _NO_SUCH_NODE = "reserver-wake.invalid"
+_GARBLED = "the reply to a write cannot be read"
+_identified = msgspec.json.Decoder(wire.Identified).decode
 
 
 class Writer:
     def __init__(self, client: Client, settings: Settings, owners: Owners, leading: Callable[[], bool]) -> None:
-        self._client, self._settings, self._owners, self._leading = client, settings, owners, leading
+        self._settings, self._owners = settings, owners
+        self._send = Fence(client, leading).send
 
     async def apply(self, action: actions.Action) -> str:
         """Carry out the action. Returns the resource version of the pod that it created or patched, if any."""
@@ -88,7 +93,11 @@ class Writer:
 
     async def _create_pod(self, manifest: object) -> Pod:
         namespace = self._settings.namespace
-        return decode.pod(await self._send("POST", names.pods(namespace), manifest), namespace)
+        reply = await self._send("POST", names.pods(namespace), manifest)
+        try:
+            return decode.pod(reply, namespace)
+        except ValueError:
+            raise Unreachable(_GARBLED) from None
 
     async def _lasting_owner(self, node: Node | None) -> dict[str, object]:
         return node_reference(node) if node else await self._owners.anchor()
@@ -137,23 +146,13 @@ class Writer:
             metadata["resourceVersion"] = save.previous.version
             await self._send("PUT", f"{path}/{metadata['name']}", {"metadata": metadata, "data": data})
 
-    async def _send(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
-        if not self._leading():
-            raise NotLeading("the lease ran out")
-        try:
-            # Waiting out a 429 here would send a decision that is old by then.
-            return await self._client.request(
-                method, path, body=body, content_type=content_type, timeout=5, patient=False
-            )
-        except ApiError as error:
-            if error.status == 422 and "metadata.uid" in str(error):
-                raise ApiError(409, "Conflict", "the object was replaced by another of its name") from error
-            raise
-
 
 def _path(pod: Pod) -> str:
     return f"{names.pods(pod.namespace)}/{pod.name}"
 
 
 def _version(reply: bytes) -> str:
-    return msgspec.json.decode(reply, type=wire.Identified).metadata.resource_version
+    try:
+        return decode_nested(_identified, reply).metadata.resource_version
+    except ValueError:
+        raise Unreachable(_GARBLED) from None

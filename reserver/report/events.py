@@ -7,9 +7,9 @@ import logging
 import time
 from collections import OrderedDict
 
-from reserver.kube.client import Client
 from reserver.kube.errors import KubeError
 from reserver.kube.events import Event, write_event
+from reserver.kube.fence import Fence
 from reserver.model.records import Ref
 from reserver.model.text import clip, printable
 
@@ -41,7 +41,7 @@ class Recorder:
         if allowed and uid and not self._queue.full():
             self._queue.put_nowait(Event(about, uid, reason, clip(printable(message), 1000), warning))
 
-    async def run(self, client: Client) -> None:
+    async def run(self, fence: Fence) -> None:
         while True:
             event = await self._queue.get()
             count = self._counts[event] = self._counts.pop(event, 0) + 1
@@ -49,7 +49,7 @@ class Recorder:
                 self._counts.popitem(last=False)
             for attempt in range(_TRIES):
                 try:
-                    await write_event(client, event, count)
+                    await write_event(fence, event, count)
                     break
                 except KubeError as error:
                     log.info("cannot write an event", extra={"workload": event.about, "error": error})

@@ -7,6 +7,9 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from reserver.model.text import clip
+
+_LONGEST_FIELD = 2000
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 
 
@@ -18,7 +21,7 @@ class LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {
-            key: value if isinstance(value, int | float) else str(value)
+            key: value if isinstance(value, int | float) else clip(str(value), _LONGEST_FIELD)
             for key, value in vars(record).items()
             if key not in _BUILT_IN
         }

@@ -1,0 +1,115 @@
+"""The executor paces what fails, and binds only on a view that is known to be fresh."""
+
+import json
+import time
+
+import pytest
+
+from reserver.control import executor as executor_module
+from reserver.control.executor import Executor
+from reserver.control.store import Store
+from reserver.kube import decode
+from reserver.kube.owners import Owners
+from reserver.kube.stored import hold_annotations
+from reserver.kube.writer import Writer
+from reserver.model.actions import Bind, Delete, Heartbeat, Step
+from reserver.model.records import Hold, Ref
+from reserver.model.resources import NOTHING
+from reserver.model.settings import Settings
+from reserver.report.metrics import Metrics
+from reserver.report.reporter import Reporter
+from tests.unit import loopback
+from tests.unit.loopback import reply
+
+client, server, no_leaked_tasks = loopback.client, loopback.server, loopback.no_leaked_tasks
+AGENT = Ref("DaemonSet", "ns", "agent")
+
+
+def pod(name, namespace, status=None, **metadata):
+    document = {"metadata": {"name": name, "uid": name, "namespace": namespace, **metadata}, "spec": {}}
+    return decode.pod(json.dumps(document | {"status": status or {}}).encode(), "reserver-system")
+
+
+OWNER = pod("owner", "ns")
+CLAIM = pod(
+    "claim",
+    "reserver-system",
+    {"nominatedNodeName": "node"},
+    labels={"app.kubernetes.io/managed-by": "reserver", "reserver.dev/role": "claim"},
+    annotations=hold_annotations(Hold(AGENT, "node", "node", NOTHING)),
+)
+BIND, HEARTBEAT = Step(Bind(OWNER, "node"), AGENT, True), Step(Heartbeat(CLAIM), AGENT, True)
+
+
+@pytest.fixture
+def store(client):
+    store = Store(client, Settings())
+    store.put(OWNER)
+    store.put(CLAIM)
+    store.pods.version = "10"
+    return store
+
+
+@pytest.fixture
+def executor(client, store, monkeypatch):
+    monkeypatch.setattr(executor_module, "_CATCH_UP", 0.01)
+    settings, metrics = store.planner.settings, Metrics()
+    writer = Writer(client, settings, Owners(client, settings), lambda: True)
+    return Executor(writer, store, Reporter(store.planner, metrics), metrics)
+
+
+@pytest.fixture
+def carry_out(server, executor):
+    async def carry_out(step, answer):
+        server.script = [answer]
+        executor.begin([step])
+        await executor.run("node", [step])
+
+    return carry_out
+
+
+def version(number):
+    return reply({"metadata": {"resourceVersion": str(number)}})
+
+
+async def test_a_new_term_binds_only_after_a_write_has_come_back_through_the_watch(executor, carry_out):
+    assert executor.vet([BIND]) == [HEARTBEAT]
+    await carry_out(HEARTBEAT, version(11))
+    assert executor.vet([BIND]) == [HEARTBEAT]
+    await carry_out(HEARTBEAT, version(10))
+    assert executor.vet([BIND]) == [BIND]
+
+
+async def test_a_failed_watch_or_bind_puts_the_view_in_doubt_again(executor, store, carry_out):
+    await carry_out(HEARTBEAT, version(10))
+    store.pods.failed_at = time.monotonic()
+    assert executor.vet([BIND]) == [HEARTBEAT]
+    await carry_out(HEARTBEAT, version(10))
+    await carry_out(BIND, reply(status=500))
+    assert executor.vet([BIND]) == [HEARTBEAT]
+    assert not store.planner.cluster.binding
+
+
+async def test_a_throttled_write_waits_as_long_as_it_was_told_and_holds_up_no_other(executor, carry_out):
+    await carry_out(BIND, reply(status=429, Retry_After="25"))
+    assert 15 < executor.wait("node", BIND) <= 25
+    assert executor.wait("node", HEARTBEAT) == 0
+
+
+async def test_a_forbidden_bind_sends_the_replacement_by_another_route(store, carry_out):
+    await carry_out(BIND, reply({"message": "no binding here"}, 403))
+    assert "no binding here" in store.planner.cluster.refusals[AGENT, Bind]
+    assert not store.planner.cluster.binding
+
+
+@pytest.mark.parametrize("answer", [reply(status=404), reply(status=409), reply(status=503), reply(b"<html>")])
+async def test_an_outdated_or_garbled_reply_is_no_refusal_and_no_crash(store, server, carry_out, answer):
+    await carry_out(HEARTBEAT, answer)
+    assert len(server.received) == 1
+    assert not store.planner.cluster.refusals
+
+
+async def test_the_scheduler_is_woken_also_if_the_reply_to_a_delete_is_lost(executor, server, carry_out):
+    await carry_out(Step(Delete(CLAIM, wakes=True), AGENT, True), reply(status=504))
+    assert executor.wake_wanted.is_set()
+    assert server.received[0].body["preconditions"] == {"uid": CLAIM.uid}

@@ -1,0 +1,57 @@
+"""The work queue serves urgent keys first, and hands no key out twice at once."""
+
+import asyncio
+
+from reserver.control.queue import Lane, WorkQueue
+from tests.unit import loopback
+
+no_leaked_tasks = loopback.no_leaked_tasks
+
+
+async def drain(queue, routine_wait=lambda: 0):
+    """The keys that are handed out without any waiting."""
+    keys = []
+    while True:
+        getting = asyncio.create_task(queue.get(routine_wait))
+        await asyncio.sleep(0)
+        if getting.cancel():
+            await asyncio.wait([getting])
+            return keys
+        keys.append(getting.result()[0])
+
+
+async def test_urgent_keys_go_first_and_a_key_is_queued_once():
+    queue = WorkQueue()
+    for key, lane in [("scan", Lane.SCAN), ("a", Lane.SCAN), ("routine", Lane.ROUTINE), *[("a", Lane.URGENT)] * 3]:
+        queue.add(key, lane)
+    assert await drain(queue) == ["a", "routine", "scan"]
+
+
+async def test_a_shut_routine_lane_holds_up_no_other():
+    queue = WorkQueue()
+    queue.add("routine", Lane.ROUTINE)
+    queue.add("scan", Lane.SCAN)
+    assert await drain(queue, lambda: None) == ["scan"]
+    waits = iter([0.01, 0])
+    assert await queue.get(lambda: next(waits)) == ("routine", Lane.ROUTINE)
+
+
+async def test_a_held_key_comes_back_only_when_it_is_released():
+    queue = WorkQueue()
+    queue.add("a", Lane.ROUTINE)
+    queue.hold("a")
+    queue.add("a", Lane.URGENT)
+    assert await drain(queue) == []
+    queue.release("a")
+    assert await drain(queue) == ["a"]
+
+
+async def test_a_timer_can_be_replaced_or_cancelled_and_none_outlives_the_queue():
+    queue = WorkQueue()
+    for key, seconds in [("cancelled", 0), ("cancelled", None), ("sooner", 3600), ("sooner", 0.01)]:
+        queue.add_after(key, seconds)
+    assert await queue.get(lambda: 0) == ("sooner", Lane.URGENT)
+    queue.add_after("late", 0)
+    queue.close()
+    await asyncio.sleep(0.01)
+    assert await drain(queue) == []
