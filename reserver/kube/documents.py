@@ -87,6 +87,10 @@ def _diagnose(text: str, line: int, problem: str | None) -> str:
         return "it is a template: render it first, as with helm template"
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "it is indented with a tab, which YAML forbids"
+    if written.startswith("```"):
+        return "it is a Markdown code fence: remove that line"
+    if "\xa0" in text:
+        return f"it is not valid YAML, and the file has a no-break space where a plain one may belong: {problem}"
     return f"it is not valid YAML: {problem}"
 
 

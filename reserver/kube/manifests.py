@@ -22,6 +22,7 @@ _STRING_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "request
 _WHOLE = ("replicas", "numOfHosts", "start", "containerPort", "hostPort", "priority", "tolerationSeconds", "maxSurge")
 _FLAGS = ("hostNetwork", "suspend", "controller", "globalDefault")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "y"), True) | dict.fromkeys(("false", "no", "off", "n"), False)
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 Tree = dict[str, Any]
@@ -121,6 +122,8 @@ class Manifests:
         if not annotations and ref.kind != "DaemonSet":
             self.workloads[ref] = Declared(Workload(ref), source)
             return
+        if annotations and not (_NAME.fullmatch(ref.name) and _NAME.fullmatch(ref.namespace)):
+            raise ValueError("a name or namespace has only lower-case letters, digits, - and .")
         if annotations and not _at(template, "spec").get("containers"):
             raise ValueError("its pod spec has no containers; if it is a patch, build the whole manifest first")
 

@@ -103,6 +103,9 @@ REFUSED = {
     "an object has no kind": AGENT.replace("kind: DaemonSet\n", ""),
     "write the kind as DaemonSet": AGENT.replace("DaemonSet", "Daemonset"),
     "no metadata.name": AGENT.replace("  name: agent\n", ""),
+    "only lower-case letters": AGENT.replace("name: agent", "name: team/Agent"),
+    "Markdown code fence": f"```yaml\n{AGENT}```\n",
+    "no-break space": AGENT.replace("kind: ", "kind:\xa0").replace("apiVersion: ", "apiVersion:\xa0"),
     "no containers": AGENT.replace("containers", "container"),
     'DaemonSet "agent": "128MB" is not a quantity': AGENT.replace("128Mi", "128MB"),
     "hostPort": AGENT.replace("hostPort: 80", "hostPort: http"),
@@ -194,7 +197,7 @@ def test_wrong_and_misplaced_annotations_fail_the_check():
 
 
 def test_a_name_cannot_send_escapes_or_markup_to_the_terminal():
-    output = run(json.dumps(m.daemonset("[red]a\x1b]0;x\x07", cpu="1", reserve="standby")), "--offline").stdout
+    output = run(json.dumps(m.daemonset("[red]a\x1b]0;x\x07", cpu="1")), "--offline").stdout
     assert "[red]a\\x1b]0;x\\x07" in output and "\x1b" not in output
 
 

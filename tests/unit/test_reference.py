@@ -1,0 +1,103 @@
+"""The reference says what the code does: nothing is missing from it, and nothing in it is gone."""
+
+import re
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+
+from reserver.cli import checks, costs, doctor, plan, status, views
+from reserver.cli.main import cli
+from reserver.kube import documents
+from reserver.model.policy import KINDS_BY_KEY, PREFIX
+from reserver.model.records import Role
+from reserver.model.status import State
+from reserver.report.metrics import Metrics
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+COMMANDS = cli.list_commands(click.Context(cli))
+
+
+def section(title, text=REFERENCE):
+    """From the heading to the next one of any level."""
+    return re.search(rf"^#+ {re.escape(title)}\n(.*?)(?=^#+ |\Z)", text, re.M | re.S)[1]
+
+
+def rows(text):
+    lines = (line for line in text.splitlines() if line.startswith("| "))
+    return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines]
+
+
+def code(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def test_every_annotation_is_listed_with_its_kinds():
+    listed = {code(row[0])[0]: set(row[1].split(", ")) for row in rows(section("Annotations"))[1:]}
+    assert listed == {PREFIX + key: set(kinds) for key, kinds in KINDS_BY_KEY.items()}
+
+
+def test_every_state_is_listed_and_each_trouble_has_advice_and_an_event():
+    listed = {code(row[0])[0]: bool(row[1]) for row in rows(section("States"))[1:]}
+    assert listed == {state.value: state.troubled for state in State}
+    advice = (ROOT / "docs/troubleshooting.md").read_text()
+    for state in filter(lambda state: state.troubled, State):
+        assert section(state, advice).strip() and state in code(section("Events"))
+
+
+def flags_in(text):
+    found = {}
+    for flags, variable, default, _ in (row for row in rows(text) if len(row) == 4 and row[0].startswith("`-")):
+        found[frozenset(each.split()[0] for each in code(flags))] = (variable.strip("`"), default.strip("`"))
+    return found
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_is_listed_with_its_variable_and_default(name):
+    listed = flags_in(section(f"`reserver {name}`"))
+    common = section("Commands")
+    if f"`{name}`" in common:
+        listed |= flags_in(common)
+    options = [each for each in cli.get_command(click.Context(cli), name).params if isinstance(each, click.Option)]
+    assert listed == {
+        frozenset(each.opts): (each.envvar or "", str(each.default) if each.show_default else "") for each in options
+    }
+
+
+def test_every_field_of_the_json_output_is_listed():
+    listed, current = {}, ""
+    for name, fields, _ in rows(section("JSON output"))[1:]:
+        current = name or current
+        listed.setdefault(current, set()).update(code(fields))
+    shapes = {
+        "status": status.StatusReport,
+        "status workload": status.WorkloadStatus,
+        "plan": plan.PlanReport,
+        "plan workload": costs.WorkloadPlan,
+        "reservation": views.ReservationView,
+        "problem": views.ProblemView,
+        "node": views.NodeView,
+        "doctor": doctor.DoctorReport,
+        "check": checks.Check,
+    }
+    for name, shape in shapes.items():
+        assert listed[name] == {field.encode_name for field in msgspec.structs.fields(shape)}, name
+
+
+def test_every_metric_is_listed_with_its_type():
+    exported = {
+        family.name + ("_total" if family.type == "counter" else ""): family.type
+        for family in Metrics().registry.collect()
+        if family.name.startswith("reserver_")
+    }
+    table = rows((ROOT / "docs/monitoring.md").read_text())
+    assert {row[0].strip("`"): row[1] for row in table if row[0].startswith("`reserver_")} == exported
+
+
+def test_the_stated_limits_and_roles_are_the_real_ones():
+    stated = section("`reserver plan`")
+    for limit in (f"{documents.MAX_BYTES >> 20} MiB", f"{documents.MAX_DEPTH} levels", f"{documents.MAX_VALUES:,}"):
+        assert f"| {limit} |" in stated
+    assert set(Role) <= set(code(section("reserver's own objects")))
