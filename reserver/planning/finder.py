@@ -10,7 +10,7 @@ from reserver.model.resources import NOTHING, Resources
 from reserver.model.settings import Settings
 from reserver.planning.cluster import Cluster
 from reserver.planning.filters import Filters
-from reserver.planning.ledger import total
+from reserver.planning.ledger import largest, total
 from reserver.planning.phases import UNREACHABLE, Phase, lasting_taints, may_lose_any_taint, phase_of
 from reserver.planning.reservation import Reservation
 
@@ -54,8 +54,13 @@ class Finder:
             return NOTHING
         if name not in self._unclaimed:
             self._unclaimed[name] = self._free(node) - self._spoken_for(node)
-        mine = total(pod for pod in own if (pod.node or pod.nominated) == name and not pod.terminal)
-        return self._unclaimed[name] - self._given.get(name, NOTHING) + mine
+        mine = [pod for pod in own if (pod.node or pod.nominated) == name and not pod.terminal]
+        unclaimed = self._unclaimed[name] - self._given.get(name, NOTHING) + total(mine)
+        # Claims overlap the pods that they will replace, so they can add up to more than the node has. What the head
+        # already had is its own all the same.
+        bound = total(pod for pod in mine if pod.node)
+        had = bound | largest(pod.hold.kept for pod in own if pod.hold and pod.place == name and pod.waiting)
+        return unclaimed | (had & (self._free(node) + bound))
 
     def find(self, share: Resources, filters: Filters, besides: Collection[str], prefer: Collection[str]) -> str:
         """A suitable node with room, or nothing. Successive heads are spread over the nodes."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from reserver.model.actions import Action, Bind, Delete, LiftTaint, Nominate, Step
+from reserver.model.actions import Action, Bind, Create, Delete, LiftTaint, Nominate, Step
 from reserver.model.records import Node, Pod, Ref
 from reserver.model.resources import NOTHING
 from reserver.model.status import Notice, State
@@ -19,8 +19,9 @@ from reserver.planning.route import SETTLE, Route, Way, choose_route
 from reserver.planning.wants import defers_spare, wants_of
 
 _CAP_RECHECK = 10.0
-_BREAK_ANYWAY = 5.0
+_BREAK_ANYWAY = 30.0
 """Seconds after which a Pending owner gets its placeholder's room although no claim could be made to guard it."""
+_BREAK_IF_REFUSED = 2.0
 
 
 def plan_node(run: Pass, node: Node, phase: Phase, reservations: list[Reservation]) -> None:
@@ -158,7 +159,8 @@ def _is_stopgap(entry: Entry, pod: Pod) -> bool:
 def _is_desperate(run: Pass, holders: Holders, firm: bool) -> bool:
     pod = holders.entry.reservation.replacement
     waiting = pod is not None and not firm and not holders.entry.owner_short and pod.unschedulable
-    return waiting and run.timers.passed(_BREAK_ANYWAY, pod and pod.uid, "unguarded")
+    refused = (holders.entry.reservation.workload, Create) in run.cluster.refusals
+    return waiting and run.timers.passed(_BREAK_IF_REFUSED if refused else _BREAK_ANYWAY, pod and pod.uid, "unguarded")
 
 
 def _is_urgent(entry: Entry, phase: Phase) -> bool:

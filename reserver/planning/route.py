@@ -52,7 +52,7 @@ def choose_route(run: Pass, node: Node, ledger: Ledger, entry: Entry, pod: Pod) 
     room = ledger.room_for(entry)
     if entry.owner_short or not pod.requests.fits(room):
         return Route(Way.WAIT)
-    fitting_for = timers.elapsed(pod.uid, "fits")
+    timers.elapsed(pod.uid, "fits")
 
     # The claim's own presence must not change the answer, or dropping it would bring it back.
     priority = max((holder.priority for holder in entry.reservation.holders), default=pod.priority)
@@ -67,10 +67,12 @@ def choose_route(run: Pass, node: Node, ledger: Ledger, entry: Entry, pod: Pod) 
 
     doubt = _why_not_bind(run, entry, pod) or filters.doubt(node)
     if not doubt:
-        if _is_covered(run, node, entry, pod):
-            return Route(Way.WAIT if _is_contested(run, node, ledger, pod, priority) else Way.BIND)
-        if fitting_for < _CLAIM_OVERDUE:
-            timers.recheck(_CLAIM_OVERDUE - fitting_for)
+        if claims := [
+            each for each in entry.claims if each.nominated == node.name and pod.requests.fits(each.requests)
+        ]:
+            safe = any(_has_settled(run, claim, pod) for claim in claims)
+            return Route(Way.BIND if safe and not _is_contested(run, node, ledger, pod, priority) else Way.WAIT)
+        if not timers.passed(_CLAIM_OVERDUE, pod.uid, "fits"):
             return Route(Way.WAIT)
         doubt = "its claim could not be made"
     if in_sight:
@@ -95,15 +97,10 @@ def _why_not_bind(run: Pass, entry: Entry, pod: Pod) -> str:
     return run.cluster.refusals.get((entry.reservation.workload, Bind), "")
 
 
-def _is_covered(run: Pass, node: Node, entry: Entry, pod: Pod) -> bool:
-    """Whether a claim has held the pod's room for so long that the scheduler can have given it to nobody."""
-    return any(
-        claim.nominated == node.name
-        and pod.requests.fits(claim.requests)
-        and run.timers.passed(SETTLE if pod.requests.fits(claim.hold.kept) else IN_FLIGHT, claim.uid, "nominated")
-        for claim in entry.claims
-        if claim.hold
-    )
+def _has_settled(run: Pass, claim: Pod, pod: Pod) -> bool:
+    """Whether the claim has held the pod's room for so long that the scheduler can have given it to nobody."""
+    never_free = claim.hold is not None and pod.requests.fits(claim.hold.kept)
+    return run.timers.passed(SETTLE if never_free else IN_FLIGHT, claim.uid, "nominated")
 
 
 def _is_contested(run: Pass, node: Node, ledger: Ledger, pod: Pod, priority: int) -> bool:

@@ -96,17 +96,19 @@ class Siter:
         # Whatever its mode, a head whose node is closing needs room elsewhere before it is evicted.
         endangered = head.owner is not None and not self._finder.is_usable(home)
         away, floats = "", False
-        if not self._tied and (endangered or (self._standby and not (self._same_node and home))):
+        elsewhere = not self._tied and (endangered or (self._standby and not (self._same_node and home)))
+        if elsewhere:
             away = self._away(home, search=not expecting)
-            floats = not away and (not expecting or (homeless and head.replacement is None and not head.leaving))
+            unborn = homeless and head.replacement is None and not head.leaving
+            floats = not away and (not expecting or unborn)
             if away:
                 self._want(away, spare=True)
-            if self._standby and not expecting and not endangered and not self._runs_on(away):
+            if self._standby and home and not endangered and not self._runs_on(away):
                 self._fall_back(home)
 
         loose = tuple(pod for pod in self._holders if not pod.place)
         # The Unschedulable standby keeps asking for a node until room on one is really claimed.
-        floats |= bool(loose) and bool(away) and not any(pod.place == away for pod in self._holders)
+        floats |= elsewhere and bool(loose) and not (away and any(pod.place == away for pod in self._holders))
         floating = replace(self._blank, holders=loose, incoming=homeless, spare=floats, leaving=head.leaving)
         return Siting(
             tuple(self._sites.values()),

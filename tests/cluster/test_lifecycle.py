@@ -42,7 +42,9 @@ async def test_the_requests_annotation_resizes_the_placeholder_without_letting_g
     node = await scene.add_node(resources={"example.com/gpu": "1"})
     await scene.start_controller()
     override = {"reserver.dev/requests": "example.com/gpu=0"}
-    await scene.apply(m.daemonset("agent", cpu="1", requests={"example.com/gpu": "1"}, reserve="standby", annotations=override))
+    await scene.apply(
+        m.daemonset("agent", cpu="1", requests={"example.com/gpu": "1"}, reserve="standby", annotations=override)
+    )
     await scene.running("agent")
     [placeholder] = await scene.standby("agent")
     assert +placeholder.requests == {"cpu": 1000, "pods": 1}

@@ -6,7 +6,17 @@ import time
 import pytest
 
 from reserver.sandbox import manifests as m
-from tests.cluster.steps import CRITICAL, fill_all, loses_its_room, reaches, released, rolled_out, settled, together, warned
+from tests.cluster.steps import (
+    CRITICAL,
+    fill_all,
+    loses_its_room,
+    reaches,
+    released,
+    rolled_out,
+    settled,
+    together,
+    warned,
+)
 
 MODES = ("standby", "on-restart")
 LIMITS = {

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.planning.cluster import Cluster
 from reserver.planning.kinds import deployment, pod, raycluster, statefulset
 from reserver.planning.kinds.head import Head
 
-HEADS: dict[str, Callable[[Cluster, Workload], list[Head]]] = {
+HEADS: dict[str, Callable[[Cluster, Workload, Policy], list[Head]]] = {
     "Deployment": deployment.heads,
     "Pod": pod.heads,
     "RayCluster": raycluster.heads,

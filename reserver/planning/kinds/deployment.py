@@ -1,22 +1,26 @@
 """A Deployment's pods have no lasting names, so its heads are matched up afresh on every pass.
 
 A running pod is a head. A pod that left, or pause pods that outlived theirs, are a vacancy. Pending pods fill the
-vacancies and then, as in a surge, take a running pod's standby. Vacancies that nobody will fill become standbys.
+vacancies, and those of a surge take an outgoing pod's standby. Vacancies that nobody will fill become standbys.
 """
 
 from __future__ import annotations
 
+from itertools import count, islice
+
 from msgspec.structs import replace
 
+from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.model.resources import NOTHING, Resources
 from reserver.planning.cluster import Cluster
 from reserver.planning.kinds.head import Head, age, head_of, holders_by_slot
 
 _MOST_UNBORN = 100
+_REVISION = "pod-template-hash"
 
 
-def heads(cluster: Cluster, workload: Workload) -> list[Head]:
+def heads(cluster: Cluster, workload: Workload, policy: Policy) -> list[Head]:
     replicas = workload.template.replicas
     if not replicas:
         return []
@@ -32,23 +36,38 @@ def heads(cluster: Cluster, workload: Workload) -> list[Head]:
     vacant = _roomiest_first(cluster, vacant, workload.template.requests)
 
     absent = max(replicas - len(live), 0)
-    expected = max(absent, len(pending))
-    filled, unfilled = vacant[:expected], vacant[expected:]
+    open_, unneeded = vacant[:absent], vacant[absent:]
     taken = {head.slot for head in vacant}
-    unborn = (slot for index in range(len(taken) + _MOST_UNBORN) if (slot := f"replica-{index}") not in taken)
-    filled += [Head(slot) for slot, _ in zip(unborn, range(absent - len(filled)), strict=False)]
-    filled[: len(pending)] = [replace(head, replacement=pod) for head, pod in zip(filled, pending, strict=False)]
-
+    unborn = (slot for index in count() if (slot := f"replica-{index}") not in taken)
+    open_ += map(Head, islice(unborn, min(absent - len(open_), len(pending) + _MOST_UNBORN)))
     # Pods beyond `replicas` are about to go, so those without a standby get none.
-    live.sort(key=lambda head: not head.holders)
-    live = live[: max(replicas, sum(bool(head.holders) for head in live))]
-    surging = pending[len(filled) :]
-    live[: len(surging)] = [replace(head, replacement=pod) for head, pod in zip(live, surging, strict=False)]
-    for index, head in enumerate(live):
-        if unfilled and head.owner and not any(pod.place for pod in head.holders):
-            gift = unfilled.pop(0)
-            live[index] = replace(head, holders=head.holders + gift.holders, leaving=gift.leaving)
-    return [replace(head, outdated=workload.rolling) for head in live + filled]
+    live.sort(key=lambda head: not _has_place(head))
+    live = live[: max(replicas, sum(map(_has_place, live)))]
+
+    newest = pending[-1].labels.get(_REVISION) if pending else None
+    outgoing = [head for head in live if _has_place(head) and head.owner and head.owner.labels.get(_REVISION) != newest]
+    takers = dict.fromkeys(head.slot for head in (*open_, *outgoing, *unneeded, *live))
+    replacements = dict(zip(takers, pending, strict=False))
+    open_ += [head for head in unneeded if head.slot in replacements]
+    gifts = [head for head in unneeded if head.slot not in replacements]
+    live = [_with_gift(head, gifts, bool(policy.same_node)) for head in live]
+    return [replace(head, replacement=replacements.get(head.slot), outdated=workload.rolling) for head in live + open_]
+
+
+def _has_place(head: Head) -> bool:
+    return any(pod.place for pod in head.holders)
+
+
+def _with_gift(head: Head, gifts: list[Head], beside: bool) -> Head:
+    """Give a running pod that has no standby the room of a vacancy, and take that vacancy off the list."""
+    if head.owner is None or _has_place(head):
+        return head
+    for gift in gifts:
+        places = {pod.place for pod in (*gift.holders, *gift.leaving)} - {""}
+        if head.owner.node in places if beside else places - {head.owner.node}:
+            gifts.remove(gift)
+            return replace(head, holders=head.holders + gift.holders, leaving=gift.leaving)
+    return head
 
 
 def _roomiest_first(cluster: Cluster, vacancies: list[Head], size: Resources) -> list[Head]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.planning.cluster import Cluster
 from reserver.planning.kinds.head import Head, head_of, holders_by_slot
@@ -12,7 +13,7 @@ NODE_TYPE = "ray.io/node-type"
 GROUP = "ray.io/group"
 
 
-def heads(cluster: Cluster, workload: Workload) -> list[Head]:
+def heads(cluster: Cluster, workload: Workload, policy: Policy) -> list[Head]:
     if not workload.template.replicas:  # It is suspended.
         return []
     pods = [pod for pod in cluster.owned[workload.ref] if pod.labels.get(NODE_TYPE) == "head"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.planning.cluster import Cluster
 from reserver.planning.kinds.head import Head, head_of, holders_by_slot
@@ -12,7 +13,7 @@ _MOST_UNBORN = 100
 """How many ordinals without a pod get room, however large `replicas` is."""
 
 
-def heads(cluster: Cluster, workload: Workload) -> list[Head]:
+def heads(cluster: Cluster, workload: Workload, policy: Policy) -> list[Head]:
     pods = {pod.name: pod for pod in cluster.owned[workload.ref]}
     holders = holders_by_slot(cluster, workload.ref)
     count = min(workload.template.replicas, len(pods.keys() | holders.keys()) + _MOST_UNBORN)

@@ -1,0 +1,77 @@
+"""Headroom follows its workload, yields to any pod, and returns to ask for the next node."""
+
+from reserver.sandbox import manifests as m
+from tests.cluster import kuberay
+from tests.cluster.steps import released, together
+
+HEADROOM = "reserver.dev/headroom"
+
+
+async def holds(scene, name, cpus, **fields):
+    def sizes():
+        return sorted(pod.requests["cpu"] for pod in scene.held(name, role="headroom", **fields))
+
+    await scene.until(lambda: sizes() == cpus, f"headroom of {cpus} for {name} {fields}")
+
+
+async def test_headroom_yields_to_a_task_and_returns_as_unschedulable(scene):
+    await scene.add_node(cpu="2", pool="tasks")
+    await scene.add_node("other", cpu="32")
+    controller = await scene.start_controller()
+    metadata = {"name": "tasks", "annotations": {HEADROOM: "2"}}
+    await scene.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "PodTemplate",
+            "metadata": metadata,
+            "template": m.template("task", cpu="1", pool="tasks"),
+        }
+    )
+    await holds(scene, "tasks", [1000, 1000], running=True)
+
+    await scene.apply(m.pod("task", cpu="1", pool="tasks"))
+
+    await scene.running("task")
+    await holds(scene, "tasks", [1000], unschedulable=True)
+    [asking] = scene.held("tasks", unschedulable=True)
+    assert (asking.raw["spec"]["priority"], asking.raw["spec"]["nodeSelector"]) == (-5, {m.POOL: "tasks"})
+    await controller.until(lambda metrics: metrics.value("reserver_headroom_pods", state="pending") == 1, "the metric")
+    await scene.add_node("next", cpu="2", pool="tasks")
+    await holds(scene, "tasks", [1000, 1000], running=True)
+    await scene.api.delete("PodTemplate", "tasks")
+    await released(scene)
+
+
+async def test_headroom_follows_replicas_and_size_for_each_kind(scene):
+    await scene.add_node(cpu="64")
+    async with kuberay.installed(scene):
+        await scene.start_controller()
+        share = {HEADROOM: "20%"}
+        await scene.apply(
+            m.deployment("web", replicas=6, cpu="100m", annotations=share),
+            m.statefulset("db", cpu="300m", annotations={HEADROOM: "1"}),
+            kuberay.raycluster("ray", {HEADROOM: "50%"}, workers=[("small", 4, "1"), ("large", 1, "2")], cpu="4"),
+        )
+        await together(
+            holds(scene, "web", [100, 100]), holds(scene, "db", [300]), holds(scene, "ray", [1000, 1000, 2000])
+        )
+
+        await scene.apply(m.deployment("web", replicas=2, cpu="200m", annotations=share))
+        await scene.api.patch("RayCluster", "ray", {"spec": {"suspend": True}})
+        await scene.annotate("StatefulSet", "db", {HEADROOM: "0"})
+
+        await together(holds(scene, "web", [200]), released(scene, "db"), released(scene, "ray"))
+
+
+async def test_headroom_makes_way_for_a_placeholder_which_cannot_preempt(scene):
+    await scene.add_node(cpu="2")
+    await scene.start_controller()
+    await scene.apply(m.daemonset("agent", cpu="1"))
+    await scene.running("agent")
+    await scene.apply(m.deployment("web", replicas=0, cpu="1", annotations={HEADROOM: "1"}))
+    await holds(scene, "web", [1000], running=True)
+
+    await scene.annotate("DaemonSet", "agent", {"reserver.dev/reserve": "standby"})
+
+    await scene.standby("agent")
+    await holds(scene, "web", [1000], unschedulable=True)
