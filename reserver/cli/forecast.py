@@ -74,7 +74,7 @@ class _Simulation:
                 if absent and wanted.workload in refs and wanted.workload in demand.daemonsets:
                     pod = self._owner(demand.daemonsets[wanted.workload][0], f"{wanted.workload.name}/{node.name}")
                     if pod.requests.fits(self._free(node.name)):
-                        self._planner.put(replace(pod, node=node.name))
+                        self._put(replace(pod, node=node.name))
 
     def start_heads(self, workload: Workload) -> None:
         active = self._planner.demand.active(workload.ref)
@@ -119,7 +119,7 @@ class _Simulation:
         for old in list(self._cluster.at[hold.node]):
             if old.hold and (old.hold.workload, old.hold.slot) == (hold.workload, hold.slot):
                 yield from self._remove(old)
-        yield from self._planner.put(replace(pod, node=hold.node, ready=True))
+        yield from self._put(replace(pod, node=hold.node, ready=True))
 
     def _remove(self, pod: Pod) -> Iterable[Key]:
         if self._cluster.get(pod) is not pod:
@@ -138,8 +138,16 @@ class _Simulation:
             if pod.requests.fits(self._free(node.name) - in_the_way) and not filters.obstacle(node):
                 placed = replace(pod, node=node.name, ready=True)
                 break
-        self._count_headroom(placed, 1)
-        return self._planner.put(placed)
+        return self._put(placed)
+
+    def _put(self, pod: Pod) -> list[Key]:
+        """Add a pod, and take away the headroom whose room it needs."""
+        self._count_headroom(pod, 1)
+        due = list(self._planner.put(pod))
+        for other in list(self._cluster.at[pod.node]) if self._headroom.get(pod.node) else ():
+            if other.hold and other.hold.headroom and not self._headroom[pod.node].fits(self._free(pod.node)):
+                due += self._remove(other)
+        return due
 
     def _absent_heads(self, workload: Workload) -> Iterator[Pod]:
         ref, replicas = workload.ref, workload.template.replicas

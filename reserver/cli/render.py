@@ -74,7 +74,9 @@ class Screen:
         if self._console:
             table = Table(box=None, pad_edge=False, header_style="bold")
             for index in shown:
-                table.add_column(Text(headers[index]), overflow="fold")
+                # The first column has names, which are broken only if they would leave the rest too little room.
+                whole = index == 0 and max(len(_plain(row[0])) for row in rows) <= self._console.width * 0.6
+                table.add_column(Text(headers[index]), overflow="fold", no_wrap=whole)
             for row in rows:
                 table.add_row(*(_rich(row[index]) for index in shown))
             self._console.print(table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from reserver.cli.render import Bar, Cell, Screen, Styled, View, plural, room, state_style
@@ -123,7 +123,11 @@ def show_reservations(screen: Screen, reservations: Sequence[ReservationView], e
         ]
         for each in shown
     ]
-    screen.table(("WORKLOAD", "FOR", "STATE", "HELD", "DRAIN", "REASON"), rows)
+    headers = ("WORKLOAD", "FOR", "STATE", "HELD", "DRAIN", "REASON")
+    if screen.terminal:
+        screen.table(("RESERVATION", *headers[2:]), list(_indented(rows)))
+    else:
+        screen.table(headers, rows)
     if hidden := len(reservations) - len(shown):
         screen.line(f"{plural(hidden, 'reservation')} not listed: --all lists every one.", "dim")
 
@@ -157,6 +161,13 @@ def show_problems(screen: Screen, problems: Sequence[ProblemView], style: str = 
 
 def total_held(reservations: Iterable[ReservationView]) -> Resources:
     return sum((each.held for each in reservations), NOTHING)
+
+
+def _indented(rows: list[list[Cell]]) -> Iterator[list[Cell]]:
+    """Each workload as a heading over its rows, which leaves more of a terminal's width for the reasons."""
+    for workload, group in groupby(rows, key=lambda row: row[0]):
+        yield [Styled(str(workload), "bold"), "", "", "", ""]
+        yield from ([f"  {where}", *rest] for _, where, *rest in group)
 
 
 def _where(reservation: ReservationView) -> str:

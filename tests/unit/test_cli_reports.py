@@ -62,6 +62,12 @@ def test_headroom_fills_only_the_room_that_there_is():
     assert (headroom.headroom.running, headroom.headroom.pending, headroom.lacking) == (3, 2, True)
 
 
+def test_headroom_makes_way_for_a_standby():
+    web = m.deployment("web", cpu="1", annotations={"reserver.dev/headroom": "3"})
+    report = forecast(planner_with(["4"]), web, m.daemonset("agent", cpu="1", reserve="standby"))
+    assert [(each.state, each.held["cpu"]) for each in report.reservations] == [("Held", 1000), ("Restoring", 2000)]
+
+
 def test_a_cap_refuses_what_would_pass_it():
     report = forecast(planner_with(["4"] * 3, total_cap="cpu=2"), m.daemonset("agent", cpu="1", reserve="standby"))
     assert states(report) == {"agent": {"Refused": 1, "Held": 2}}
