@@ -31,7 +31,7 @@ _SVG = """\
 <svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg">
 <style>
 .{unique_id}-matrix {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: {char_height}px; }}
-.{unique_id}-title {{ font-family: sans-serif; font-size: 18px; font-weight: bold; }}
+.{unique_id}-title {{ font-family: "DejaVu Sans", sans-serif; font-size: 18px; font-weight: bold; }}
 {styles}
 </style>
 <defs>{lines}</defs>

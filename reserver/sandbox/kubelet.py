@@ -1,7 +1,8 @@
 """Modelled kubelets: they admit, start and stop pods through the API as real ones do, and run nothing.
 
-Admission covers resources and the pod count. Ports and node affinity are not checked again, and a critical pod that
-does not fit is rejected, where a real kubelet would evict others for it.
+Admission covers resources and the pod count, and ends other pods for a critical one that does not fit. Ports and node
+affinity are not checked again. Pods start and stop about a second sooner than real ones, which gives reserver less
+warning than it would have.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ LINGER_SECONDS = 0.8
 
 NodeState = Literal["ready", "not-ready", "down"]
 _WRITERS = 8
+_CRITICAL = 2_000_000_000
 
 
 @dataclass(slots=True)
@@ -38,7 +40,7 @@ class _Node:
     used: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Life:
     """A pod's progress. It takes room while `held` is not empty, and has ended once there is an `outcome`."""
 
@@ -144,19 +146,42 @@ class Kubelets:
         for rejection in self._rejections:
             if rejection[0](life.pod):
                 self._rejections.remove(rejection)
-                self._end(life, "Failed", rejection[1], "Pod was rejected: the sandbox was asked to")
+                self._finish(life, statuses.rejected(rejection[1], "the sandbox was asked to"))
                 return
         requests, node = life.pod.requests, life.node
-        for resource in sorted(requests, key=lambda resource: (resource != "pods", resource)):
-            wanted, used, capacity = requests[resource], node.used[resource], node.allocatable[resource]
-            if used + wanted > capacity:
-                message = (
-                    f"Pod was rejected: Node didn't have enough resource: {resource}, "
-                    f"requested: {wanted}, used: {used}, capacity: {capacity}"
-                )
-                self._end(life, "Failed", f"OutOf{resource}", message)
-                return
-        self._hold(life, requests)
+        lacking = +Counter({name: node.used[name] + requests[name] - node.allocatable[name] for name in requests})
+        if lacking and _priority(life.pod) < _CRITICAL:
+            resource = min(lacking, key=lambda resource: (resource != "pods", resource))
+            message = (
+                f"Node didn't have enough resource: {resource}, requested: {requests[resource]}, "
+                f"used: {node.used[resource]}, capacity: {node.allocatable[resource]}"
+            )
+            self._finish(life, statuses.rejected(f"OutOf{resource}", message))
+        elif lacking and not self._preempt_for(life, lacking):
+            message = "preemption: no set of running pods found to reclaim resources"
+            self._finish(life, statuses.rejected("UnexpectedAdmissionError", message))
+        else:
+            self._hold(life, requests)
+
+    def _preempt_for(self, critical: _Life, lacking: Counter[str]) -> bool:
+        """End lower pods until nothing lacks, the best match first and the smaller of equals. If that fails, none."""
+        priority = _priority(critical.pod)
+        others = [life for life in self._lives.values() if life.node is critical.node and life.held]
+        others = [life for life in others if _priority(life.pod) < priority]
+        victims = []
+
+        def distance(life: _Life) -> tuple[float, int, int]:
+            left = sum((part / lacking[resource]) ** 2 for resource, part in (lacking - life.held).items())
+            return left, life.held["memory"], life.held["cpu"]
+
+        while lacking and others:
+            victims.append(min(others, key=distance))
+            others.remove(victims[-1])
+            lacking = lacking - victims[-1].held
+        if not lacking:
+            for victim in victims:
+                self._finish(victim, statuses.preempted(victim.pod))
+        return not lacking
 
     def _hold(self, life: _Life, requests: Counter[str]) -> None:
         life.node.used.subtract(life.held)
@@ -164,8 +189,11 @@ class Kubelets:
         life.held = requests
 
     def _end(self, life: _Life, phase: str, reason: str = "", message: str = "") -> None:
+        self._finish(life, statuses.ended(life.pod, phase, reason, message))
+
+    def _finish(self, life: _Life, outcome: Manifest) -> None:
         if life.outcome is None:
-            life.outcome = statuses.ended(life.pod, phase, reason, message)
+            life.outcome = outcome
             self._hold(life, Counter())
             self._queue(life)
 
@@ -201,9 +229,10 @@ class Kubelets:
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
         if life.outcome is None and life.stopping_since is not None:
             grace = max(pod.raw["metadata"].get("deletionGracePeriodSeconds", 0), STOP_SECONDS)
-            if (left := life.stopping_since + min(_seconds(pod, STOP_ANNOTATION, STOP_SECONDS), grace) - now) > 0:
+            needed = _seconds(pod, STOP_ANNOTATION, STOP_SECONDS)
+            if (left := life.stopping_since + min(needed, grace) - now) > 0:
                 return float(left)
-            self._end(life, "Succeeded")
+            self._end(life, "Succeeded" if needed <= grace else "Failed")
         if life.outcome is None:
             if life.node.state != "ready" or life.admitted_at is None or pod.ready:
                 return None
@@ -234,6 +263,10 @@ class Kubelets:
         if pod.uid not in self._lives:
             raise SandboxError(f"{pod!r} is not on a modelled node")
         return self._lives[pod.uid]
+
+
+def _priority(pod: Pod) -> int:
+    return int(pod.raw["spec"].get("priority", 0))
 
 
 def _seconds(pod: Pod, annotation: str, default: float) -> float:

@@ -7,6 +7,7 @@ import time
 from reserver.sandbox.api import Manifest
 from reserver.sandbox.pod import Pod
 
+KUBELET_PREEMPTION = "Pod was preempted by Kubelet"
 _READINESS = {
     "ready": ("True", "KubeletReady"),
     "not-ready": ("False", "KubeletNotReady"),
@@ -40,6 +41,20 @@ def ended(pod: Pod, phase: str, reason: str, message: str) -> Manifest:
         code, word = (0, "Completed") if phase == "Succeeded" else (137, "Error")
         terminated = {"exitCode": code, "reason": word, "finishedAt": _now()}
         status["containerStatuses"] = _containers(pod, {"terminated": terminated})
+    return status
+
+
+def rejected(reason: str, why: str) -> Manifest:
+    """A rejected pod loses its conditions, PodScheduled among them."""
+    message = f"Pod was rejected: {why}"
+    return {"phase": "Failed", "reason": reason, "message": message, "startTime": _now(), "conditions": None}
+
+
+def preempted(pod: Pod) -> Manifest:
+    """Its containers exit cleanly, so the phase is Succeeded and only a condition tells it from completion."""
+    status = ended(pod, "Succeeded", "", "")
+    cause = {"reason": "TerminationByKubelet", "message": f"{KUBELET_PREEMPTION} to accommodate a critical pod."}
+    status["conditions"].append(_conditions("True", "DisruptionTarget")[0] | cause)
     return status
 
 

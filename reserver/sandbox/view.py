@@ -16,6 +16,7 @@ from reserver.kube.client import Client
 from reserver.kube.errors import ApiError, KubeError
 from reserver.sandbox.errors import SandboxError, WaitTimeout
 from reserver.sandbox.pod import Pod
+from reserver.sandbox.statuses import KUBELET_PREEMPTION
 
 T = TypeVar("T")
 Listener = Callable[[Pod, bool], None]
@@ -37,7 +38,7 @@ def harm_to(pod: Pod) -> Harm | None:
     if pod.role:
         return None
     disruption = pod.condition("DisruptionTarget")
-    if disruption.get("reason") == "PreemptionByScheduler":
+    if disruption.get("reason") == "PreemptionByScheduler" or KUBELET_PREEMPTION in disruption.get("message", ""):
         return Harm("preempted", pod, disruption.get("message", ""))
     if pod.phase == "Failed":
         message = pod.status.get("message", "")

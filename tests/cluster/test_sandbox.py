@@ -81,7 +81,7 @@ async def test_a_slow_pod_stops_at_its_grace_period_and_turns_terminal_before_it
     pod = await place(scene, "slow", await scene.add_node(), stop_seconds=600, grace=1)
     await scene.delete(pod)
 
-    await scene.until(lambda: scene.pods("slow", phase="Succeeded"), "the terminal phase")
+    await scene.until(lambda: scene.pods("slow", phase="Failed"), "the terminal phase")
     ended = time.monotonic()
     await scene.until(lambda: not scene.pods("slow"), "the object to go")
     assert time.monotonic() - ended > 0.4
@@ -221,3 +221,24 @@ async def test_no_process_or_file_outlives_a_signalled_owner(cluster, kubernetes
 
     await cluster.pods.until(lambda: not programs_using(tmp_path), "every process to end")
     assert os.listdir(tmp_path) == []
+
+
+async def test_the_kubelet_preempts_for_a_critical_pod_if_that_makes_it_fit(scene, allow_harm):
+    node = await scene.add_node(cpu="2")
+    allow_harm(node=node)
+    bound = {"spec": {"nodeName": node}}
+    await scene.apply(m.pod("big", cpu="1800m", **bound), m.pod("small", cpu="200m", **bound))
+    await scene.running("big")
+    await scene.running("small")
+
+    await scene.apply(m.pod("ordinary", cpu="200m", **bound))
+    await scene.apply(m.pod("huge", cpu="200", priority_class="system-node-critical", **bound))
+    await scene.apply(m.pod("critical", cpu="200m", priority_class="system-node-critical", **bound))
+
+    await scene.running("critical")
+    await scene.until(lambda: len(scene.harm()) == 3, "two rejections and a preemption")
+    assert {harm.pod.name: (harm.kind, harm.pod.phase, harm.pod.reason) for harm in scene.harm()} == {
+        "ordinary": ("rejected", "Failed", "OutOfcpu"),
+        "huge": ("rejected", "Failed", "UnexpectedAdmissionError"),
+        "small": ("preempted", "Succeeded", ""),
+    }

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from reserver.sandbox import manifests
 from reserver.sandbox.api import bounded
 from reserver.sandbox.pod import Pod
+from reserver.sandbox.scenarios.record import Use
 from reserver.sandbox.scenarios.stage import OWNER, Stage
 
 _BOOT_SECONDS = 1.0
@@ -31,6 +32,8 @@ async def restart(stage: Stage, trials: int) -> None:
 
 async def new_node(stage: Stage, trials: int) -> None:
     scene = stage.scene
+    # With no node at all the scheduler fails pods with an error and backs off, so they would not compete.
+    await scene.add_node("elsewhere")
     await stage.start()
     options = stage.owner_options()
     options["pool"] = scene.id
@@ -47,7 +50,7 @@ async def new_node(stage: Stage, trials: int) -> None:
             await scene.add_node(name, ready=False, cpu="4", pool=scene.id)
             await asyncio.sleep(_BOOT_SECONDS)
             await scene.set_ready(node)
-            await scene.until(stage.backlog(node).landed, "the waiting pods to land")
+            await scene.until(lambda: not any(room.uses[Use.FREE] for room in stage.look().values()), "a full node")
 
 
 async def head(stage: Stage, trials: int) -> None:

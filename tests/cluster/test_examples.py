@@ -1,0 +1,199 @@
+"""Every file in examples/ is applied, and has the effect that its comments state."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+
+from reserver.sandbox import manifests as m
+from tests.cluster.steps import reaches, together
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
+RAY_CRD = ROOT.parent / "shared" / "manifests" / "crd-ray.io_rayclusters.yaml"
+MI = 2**20
+
+
+def documents(path):
+    return [document for document in yaml.safe_load_all(path.read_text()) if document]
+
+
+def minimal_ray_crd():
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "rayclusters.ray.io"},
+        "spec": {
+            "group": "ray.io",
+            "scope": "Namespaced",
+            "names": {"kind": "RayCluster", "plural": "rayclusters"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+@pytest.fixture
+async def ray_crd(cluster):
+    if await cluster.api.find("CustomResourceDefinition", "rayclusters.ray.io"):
+        yield
+        return
+    if RAY_CRD.exists():
+        await cluster.kubectl("create", "-f", str(RAY_CRD))
+    else:
+        await cluster.api.create(minimal_ray_crd())
+
+    async def established():
+        status = (await cluster.api.get("CustomResourceDefinition", "rayclusters.ray.io"))["status"]
+        return any((each["type"], each["status"]) == ("Established", "True") for each in status["conditions"] or ())
+
+    await cluster.pods.until(established, "the RayCluster CRD")
+    yield
+    await cluster.kubectl("delete", "crd/rayclusters.ray.io")
+
+
+def sizes(pods):
+    return Counter((pod.requests["cpu"], pod.requests["memory"] // MI) for pod in pods)
+
+
+async def has_headroom(scene, name, count, size):
+    def running():
+        return sizes(scene.held(name, role="headroom", running=True))
+
+    await scene.until(lambda: running() == {size: count}, f"{count} headroom pod(s) of {size} for {name}")
+
+
+async def daemonset_standby(scene, name="node-agent", size=(100, 128)):
+    agents = await scene.running(name, 2)
+    placeholders = await scene.standby(name, count=2)
+    assert {pod.node for pod in placeholders} == {pod.node for pod in agents}
+    assert sizes(placeholders) == {size: 2}
+    return agents, placeholders
+
+
+async def daemonset_on_restart(scene):
+    agent, _ = await scene.running("metrics-agent", 2)
+    controller = scene.controllers[0]
+    await reaches(controller, "metrics-agent", "Watching", 2)
+    await scene.standby("metrics-agent", count=0)
+    await together(scene.until(lambda: scene.held("metrics-agent", agent.node), "a claim"), scene.restart(agent))
+
+
+async def daemonset_protected_class(scene):
+    agents, placeholders = await daemonset_standby(scene, "trace-agent")
+    assert agents[0].raw["spec"]["priority"] == placeholders[0].raw["spec"]["priority"] + 1
+    replacement = await scene.restart(agents[0])
+    assert not scene.writes(namespace=scene.namespace, name=replacement.name)
+
+
+async def daemonset_requests_and_priority(scene):
+    agents, placeholders = await daemonset_standby(scene, "security-agent", (100, 256))
+    assert [pod.raw["spec"]["priority"] for pod in (*agents, *placeholders)] == [0, 0, 1000, 1000]
+
+
+async def airflow(scene):
+    await daemonset_standby(scene, "airflow-log-agent")
+    await has_headroom(scene, "airflow-task", 3, (500, 512))
+
+
+async def standby_elsewhere(scene, name, owner, size):
+    def placed():
+        return [(pod.running, pod.node == owner.node) for pod in scene.held(name) if pod.role != "headroom"]
+
+    await scene.until(lambda: placed() == [(True, False)], f"a standby for {name} on the other node")
+    assert sizes(scene.held(name, role="placeholder")) == {size: 1}
+
+
+async def deployment(scene):
+    [coordinator] = await scene.running("coordinator")
+    await standby_elsewhere(scene, "coordinator", coordinator, (250, 256))
+
+
+async def headroom(scene):
+    await scene.running("web", 5)
+    await has_headroom(scene, "web", 1, (100, 128))
+
+
+async def pod_revive(scene):
+    [driver] = await scene.until(lambda: scene.pods(name="driver", running=True), "the driver")
+    await standby_elsewhere(scene, "driver", driver, (250, 256))
+    assert (await scene.restart(driver)).name == "driver"
+
+
+async def raycluster(scene):
+    """The head pod is made here, with the operator's labels, because the operator does not run."""
+    ray = await scene.api.get("RayCluster", "training")
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "training", "uid": ray["metadata"]["uid"]}
+    metadata = {
+        "name": "training-head",
+        "labels": {"app": "ray-head", "ray.io/cluster": "training", "ray.io/node-type": "head"},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    spec = ray["spec"]["headGroupSpec"]["template"]["spec"]
+    await scene.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    [head] = await scene.running("ray-head")
+    await standby_elsewhere(scene, "training", head, (1000, 2048))
+    await has_headroom(scene, "training", 2, (1000, 1024))
+
+
+async def statefulset_local_volume(scene):
+    [database] = await scene.running("database", node=scene.nodes[0])
+    await scene.until(lambda: scene.held("database", database.node, running=True), "a standby on the volume's node")
+    assert sizes(await scene.standby("database")) == {(250, 256): 1}
+
+
+EFFECTS = {
+    f"{check.__name__.replace('_', '-')}.yaml": check
+    for check in (
+        airflow,
+        daemonset_on_restart,
+        daemonset_protected_class,
+        daemonset_requests_and_priority,
+        daemonset_standby,
+        deployment,
+        headroom,
+        pod_revive,
+        raycluster,
+        statefulset_local_volume,
+    )
+}
+
+
+async def test_every_manifest_has_its_stated_effect(ray_crd, scene):
+    assert sorted(EFFECTS) == sorted(path.name for path in EXAMPLES.glob("*.yaml"))
+    restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    await scene.api.patch("Namespace", scene.namespace, restricted)
+    await scene.add_node("first", cpu="16", memory="64Gi", labels={m.HOSTNAME: "node-1"})
+    await scene.add_node("second", cpu="16", memory="64Gi")
+    await scene.grant(revive_in=[scene.namespace])
+    await scene.start_controller("--revive-in", scene.namespace, "--allow-priority-class", "reserver-above-batch")
+
+    for name in EFFECTS:
+        await scene.apply(*documents(EXAMPLES / name))
+    await together(*(check(scene) for check in EFFECTS.values()))
+
+    assert (await scene.controllers[0].metrics()).value("reserver_invalid_annotations") == 0
+
+
+STARTUP_TAINTS = {
+    "cluster-autoscaler.yaml": lambda document: document["registerWithTaints"],
+    "karpenter.yaml": lambda document: document["spec"]["template"]["spec"]["startupTaints"],
+}
+
+
+@pytest.mark.parametrize("path", sorted((EXAMPLES / "autoscalers").iterdir()), ids=lambda path: path.stem)
+async def test_an_autoscalers_taint_is_lifted_by_the_setting_that_its_comment_gives(scene, path):
+    """These files configure other programs, so what is applied is the taint that they would give a node."""
+    [document] = documents(path)
+    key = path.read_text().partition("--set startupTaint.key=")[2].split()[0]
+    taints = STARTUP_TAINTS[path.name](document)
+    assert [taint["key"] for taint in taints] == [key]
+    node = await scene.add_node(taints=taints)
+    await scene.apply(*documents(EXAMPLES / "daemonset-standby.yaml"))
+    await scene.grant(startup_taint=True)
+
+    await scene.start_controller("--startup-taint", key)
+
+    await scene.running("node-agent", node=node)
+    await scene.standby("node-agent", node)
