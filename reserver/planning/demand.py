@@ -108,7 +108,7 @@ class Demand:
         if active is None or active[1].mode is Mode.OFF or ref.kind not in HEADS or ref in self.lapsed:
             return
         finder = Finder(self._cluster, self._settings, now, self._daemons)
-        for head in HEADS[ref.kind](self._cluster, *active):
+        for head in HEADS[ref.kind](self._cluster, finder, *active):
             yield Siter(self._cluster, self._settings, finder, *active, head, before.get(head.slot, ())).site()
 
     def _effective_annotations(self, workload: Workload) -> Labels:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection
 
-from reserver.model.records import Node, Pod
+from reserver.model.records import Node, Pod, Ref
 from reserver.model.resources import NOTHING, Resources
 from reserver.model.settings import Settings
 from reserver.planning.cluster import Cluster
@@ -61,6 +61,29 @@ class Finder:
         bound = total(pod for pod in mine if pod.node)
         had = bound | largest(pod.hold.kept for pod in own if pod.hold and pod.place == name and pod.waiting)
         return unclaimed | (had & (self._free(node) + bound))
+
+    def left_for(self, workload: Ref, name: str) -> Resources:
+        """The node's free room, less what other workloads hold of it in their own hand-overs."""
+        node = self._cluster.nodes[name]
+        wanted: dict[Ref, Resources] = {}
+        occupied: dict[Ref, Resources] = {}
+        for daemon in self._daemons(node, phase_of(node, self._settings, self._now)):
+            if any(pod.hold and pod.hold.kept and not pod.node for pod in daemon.holders):
+                wanted[daemon.workload] = daemon.share * (daemon.incoming + daemon.spare)
+                occupied[daemon.workload] = total(
+                    p for p in (*daemon.holders, *daemon.leaving) if p.node and not p.terminal
+                )
+        for pod in self._cluster.at[name]:
+            ref = pod.hold.workload if pod.hold else pod.controller or pod.ref
+            if ref == workload or ref.kind == "DaemonSet" or pod.terminal:
+                continue
+            if pod.hold and not pod.node:
+                wanted[ref] = wanted.get(ref, NOTHING) + (pod.requests & pod.hold.kept)
+            elif pod.node and pod.deleting:
+                occupied[ref] = occupied.get(ref, NOTHING) + pod.requests
+        return self._free(node) - Resources.total(
+            size.beyond(occupied.get(ref, NOTHING)) for ref, size in wanted.items()
+        )
 
     def find(self, share: Resources, filters: Filters, besides: Collection[str], prefer: Collection[str]) -> str:
         """A suitable node with room, or nothing. Successive heads are spread over the nodes."""

@@ -60,6 +60,11 @@ class Entry:
         self.yields = False
         """Its placeholder must make way for another reservation's owner."""
 
+    @property
+    def has_spare(self) -> bool:
+        """The ledger has room for its spare."""
+        return self.spare and not self.spare_short
+
 
 class Ledger:
     def __init__(self, cluster: Cluster, node: Node, entries: list[Entry], starting: bool) -> None:
@@ -98,8 +103,14 @@ class Ledger:
         return self.free - total(self.nominees)
 
     def room_for(self, entry: Entry) -> Resources:
-        """What the entry's replacement can be bound into right now, without taking another owner's room."""
-        theirs = (other.base.beyond(other.leaving + other.held) for other in self.entries if other is not entry)
+        """What the entry's replacement can be bound into right now, without taking another reservation's room."""
+        theirs = (
+            (other.base + other.reservation.share * (other.has_spare and bool(other.had))).beyond(
+                other.leaving + other.held
+            )
+            for other in self.entries
+            if other is not entry
+        )
         loose = (pod for other in self.entries for pod in other.loose)
         return self.free - Resources.total(theirs) - total(loose)
 
@@ -180,4 +191,4 @@ def _owner_rank(entry: Entry) -> tuple[int, bool, bool]:
 
 def _awaits_room(entry: Entry) -> bool:
     owner = bool(entry.need) and not entry.owner_short
-    return owner or (entry.spare and not entry.spare_short and not entry.reservation.share.fits(entry.held))
+    return owner or (entry.has_spare and not entry.reservation.share.fits(entry.held))

@@ -148,7 +148,7 @@ def _open_node(run: Pass, node: Node, firm: bool) -> None:
 def _is_restoring(entry: Entry) -> bool:
     reservation = entry.reservation
     resting = not reservation.incoming and not reservation.alert and not entry.leaving
-    return entry.spare and not entry.spare_short and resting and bool(entry.claims or entry.loose)
+    return entry.has_spare and resting and bool(entry.claims or entry.loose)
 
 
 def _is_stopgap(entry: Entry, pod: Pod) -> bool:

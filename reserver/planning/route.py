@@ -58,7 +58,7 @@ def choose_route(run: Pass, node: Node, ledger: Ledger, entry: Entry, pod: Pod) 
     priority = max((holder.priority for holder in entry.reservation.holders), default=pod.priority)
     outranks = pod.priority > priority
     others = total(p for p in ledger.nominees if p.priority >= pod.priority and p not in entry.claims)
-    spare = share * (entry.spare and not entry.spare_short and not outranks)
+    spare = share * (entry.has_spare and not outranks)
     visible = ledger.free - others - spare
     in_sight = pod.requests.fits(visible if outranks else visible - share * (1 + bool(entry.spare_short)))
     turn = _OUTRANKING_TURN if outranks else _SCHEDULERS_TURN

@@ -151,6 +151,7 @@ class Siter:
                 not ready,
                 pending is not None and pending.nominated != name,
                 self._runs_on(name),
+                name != next(iter(self._before), ""),
             )
 
         best = min(self._places(), key=rank, default="")
@@ -181,9 +182,8 @@ class Siter:
     def _fall_back(self, home: str) -> None:
         """While no other node has room, room beside the head still covers its abrupt loss."""
         stranded = any(pod.unschedulable and not pod.place for pod in self._holders)
-        if self._runs_on(home) or (
-            (stranded or any(pod.place == home for pod in self._holders)) and self._has_room(home)
-        ):
+        had_room = any(pod.place == home for pod in (*self._holders, *self._head.leaving))
+        if self._runs_on(home) or ((stranded or had_room) and self._has_room(home)):
             self._want(home, spare=True)
 
     def _find(self, besides: Collection[str]) -> str:

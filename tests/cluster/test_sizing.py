@@ -1,4 +1,4 @@
-"""Sizes equal the scheduler's: a pod fits a node of exactly its size, and no node that has one unit less of anything."""
+"""Sizes equal the scheduler's: a pod fits a node of exactly its size, and none with one unit less of anything."""
 
 import copy
 

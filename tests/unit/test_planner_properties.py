@@ -3,6 +3,7 @@
 `World` itself checks every write: no bind overcommits a node, and nothing but reserver's own pods is deleted.
 """
 
+import inspect
 import os
 import random
 import sys
@@ -19,8 +20,9 @@ from tests.unit.world import CORDON, World, size
 
 MODES = st.sampled_from(["standby", "on-restart"])
 PICK = st.integers(0, 11)
+EXAMPLES = int(os.environ.get("RESERVER_TEST_EXAMPLES", "100"))
 SETTINGS = settings(
-    max_examples=int(os.environ.get("RESERVER_TEST_EXAMPLES", "120")),
+    max_examples=EXAMPLES,
     stateful_step_count=30,
     derandomize=True,
     database=None,
@@ -231,6 +233,56 @@ class Guarantees(RuleBasedStateMachine):
 
 def test_the_guarantees_hold():
     run_state_machine_as_test(Guarantees, settings=SETTINGS)
+
+
+def walk(seed):
+    """One long run of the same rules, weighted towards overlapping hand-overs, which Hypothesis seldom reaches."""
+    chance, machine, modes = random.Random(seed), Guarantees.__new__(Guarantees), ["standby", "on-restart"]
+    machine.start(
+        daemons=[
+            (chance.choice(modes), chance.randint(1, 2), chance.choice([0, 0, 1])) for _ in range(chance.randint(1, 2))
+        ],
+        head=(
+            chance.choice(["StatefulSet", "Deployment"]),
+            chance.choice(modes),
+            chance.choice(["same-node", "other-node"]),
+        ),
+        replicas=chance.randint(0, 3),
+    )
+    gentle = chance.random() < 0.5
+    rules = ["restart"] * 3 + [
+        "roll_out",
+        "controllers_run",
+        "controllers_run",
+        "pods_stop",
+        "pods_stop",
+        "leader_changes",
+    ]
+    rules += ["reserver_stumbles"] * 4 + ["rest"]
+    rules += (
+        [] if gentle else ["delete_by_force", "annotate", "drain", "open_node", "open_node", "join", "finish_a_task"]
+    )
+    arguments = {
+        "which": lambda: chance.randrange(12),
+        "cpu": lambda: None if gentle else chance.choice([None, 1, 2, 3]),
+        "value": lambda: chance.choice([*modes, "off", "nonsense"]),
+        "seed": lambda: chance.randrange(2**16),
+    }
+    try:
+        for _ in range(chance.randint(5, 40)):
+            step = getattr(machine, chance.choice(rules))
+            step(**{name: arguments[name]() for name in inspect.signature(step).parameters})
+            machine.no_share_is_left_unheld()
+        machine.rest()
+    except AssertionError as failure:
+        failure.add_note(f"seed {seed}\n{machine.world.describe()}")
+        raise
+
+
+def test_the_guarantees_hold_on_long_walks():
+    telling = (271, 289, 291, 493, 501, 548, 575, 606, 638, 723, 746, 877, 884, 956, 1282)
+    for seed in (*range(EXAMPLES), *telling):
+        walk(seed)
 
 
 def test_a_planner_that_breaks_before_it_makes_is_caught(monkeypatch):

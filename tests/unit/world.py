@@ -270,7 +270,8 @@ class World:
                 *lines[-25:],
                 *(f"{name}: {self.free(name)['cpu']}m free" for name in self.nodes),
                 *(
-                    f"{p.name} {p.requests['cpu']}m on={p.node} nominated={p.nominated} gated={p.placement.gated} leaving={p.leaving}"
+                    f"{p.name} {p.requests['cpu']}m on={p.node} nominated={p.nominated} "
+                    f"gated={p.placement.gated} leaving={p.leaving}"
                     for p in pods
                 ),
                 *(f"{each.workload.name} {each.slot} {each.state} {each.reason}" for each in self.board.statuses()),

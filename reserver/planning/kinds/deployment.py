@@ -1,91 +1,206 @@
 """A Deployment's pods have no lasting names, so its heads are matched up afresh on every pass.
 
-A running pod is a head. A pod that left, or pause pods that outlived theirs, are a vacancy. Pending pods fill the
-vacancies, and those of a surge take an outgoing pod's standby. Vacancies that nobody will fill become standbys.
+Apart from its running pods it owns a number of rooms: a placeholder's, a terminating pod's, or free room under a
+claim. Absent replicas get one each first, and then every head gets one as its standby. The Pending pod of a surge
+takes an outgoing pod's standby.
 """
 
 from __future__ import annotations
 
-from itertools import count, islice
-
-from msgspec.structs import replace
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import chain, count
 
 from reserver.model.policy import Policy
-from reserver.model.records import Workload
-from reserver.model.resources import NOTHING, Resources
+from reserver.model.records import Pod, Workload
+from reserver.model.resources import Resources
 from reserver.planning.cluster import Cluster
-from reserver.planning.kinds.head import Head, age, head_of, holders_by_slot
+from reserver.planning.finder import Finder
+from reserver.planning.kinds.head import Head, age
 
 _MOST_UNBORN = 100
+"""How many replicas without a pod get room, however large `replicas` is."""
 _REVISION = "pod-template-hash"
 
 
-def heads(cluster: Cluster, workload: Workload, policy: Policy) -> list[Head]:
+@dataclass(eq=False)
+class _Room:
+    node: str
+    slot: str
+    pods: list[Pod]
+    """What occupies it, and the claim on it."""
+
+    @property
+    def occupied(self) -> bool:
+        return any(pod.hold is None and pod.node and not pod.terminal for pod in self.pods)
+
+
+@dataclass(eq=False)
+class _Replica:
+    slot: str = ""
+    owner: Pod | None = None
+    replacement: Pod | None = None
+    node: str = ""
+    pods: list[Pod] = field(default_factory=list)
+    has_standby: bool = False
+
+
+def heads(cluster: Cluster, finder: Finder, workload: Workload, policy: Policy) -> list[Head]:
     replicas = workload.template.replicas
     if not replicas:
         return []
-    holders = holders_by_slot(cluster, workload.ref)
     pods = sorted(cluster.owned[workload.ref], key=age)
-    pending = [pod for pod in pods if pod.waiting]
+    holders = sorted((pod for pod in cluster.holders[workload.ref] if pod.hold and not pod.hold.headroom), key=age)
+    slots = set(map(_slot, holders))
     # A ReplicaSet leaves evicted pods behind for good; one counts only while room is still held for it.
-    placed = [pod for pod in pods if pod.node and (not pod.terminal or pod.deleting or pod.name in holders)]
-    named = [head_of(pod.name, [pod], holders.pop(pod.name, ())) for pod in placed]
-    live = [head for head in named if head.owner]
-    vacant = [head for head in named if not head.owner]
-    vacant += [head_of(slot, [], pods) for slot, pods in sorted(holders.items())]
-    vacant = _roomiest_first(cluster, vacant, workload.template.requests)
+    leaving = [pod for pod in pods if pod.node and (pod.deleting or (pod.terminal and pod.name in slots))]
+    pending = sorted((pod for pod in pods if pod.waiting), key=lambda pod: not _destination(cluster, pod))
+    live = [_Replica(pod.name, pod, node=pod.node) for pod in pods if pod.node and not pod.leaving]
+    rooms = _rooms(finder, workload, holders, leaving, pending)
 
-    absent = max(replicas - len(live), 0)
-    open_, unneeded = vacant[:absent], vacant[absent:]
-    taken = {head.slot for head in vacant}
-    unborn = (slot for index in count() if (slot := f"replica-{index}") not in taken)
-    open_ += map(Head, islice(unborn, min(absent - len(open_), len(pending) + _MOST_UNBORN)))
+    vacated = len(leaving) + sum(bool(pod.hold and pod.hold.kept) for pod in holders)
+    absent = min(max(replicas - len(live), 0), len(pending) + vacated + _MOST_UNBORN)
+    vacant = [_Replica(replacement=pod) for pod in pending[:absent]]
+    vacant += [_Replica() for _ in range(absent - len(vacant))]
+    beside = bool(policy.same_node)
+    _house(cluster, vacant, rooms, live, beside)
+    _name(vacant, live, leaving)
+    _give_standbys(live + vacant, rooms, beside)
+
     # Pods beyond `replicas` are about to go, so those without a standby get none.
-    live.sort(key=lambda head: not _has_place(head))
-    live = live[: max(replicas, sum(map(_has_place, live)))]
-
-    newest = pending[-1].labels.get(_REVISION) if pending else None
-    outgoing = [head for head in live if _has_place(head) and head.owner and head.owner.labels.get(_REVISION) != newest]
-    takers = dict.fromkeys(head.slot for head in (*open_, *outgoing, *unneeded, *live))
-    replacements = dict(zip(takers, pending, strict=False))
-    open_ += [head for head in unneeded if head.slot in replacements]
-    gifts = [head for head in unneeded if head.slot not in replacements]
-    live = [_with_gift(head, gifts, bool(policy.same_node)) for head in live]
-    return [replace(head, replacement=replacements.get(head.slot), outdated=workload.rolling) for head in live + open_]
-
-
-def _has_place(head: Head) -> bool:
-    return any(pod.place for pod in head.holders)
-
-
-def _with_gift(head: Head, gifts: list[Head], beside: bool) -> Head:
-    """Give a running pod that has no standby the room of a vacancy, and take that vacancy off the list."""
-    if head.owner is None or _has_place(head):
-        return head
-    for gift in gifts:
-        places = {pod.place for pod in (*gift.holders, *gift.leaving)} - {""}
-        if head.owner.node in places if beside else places - {head.owner.node}:
-            gifts.remove(gift)
-            return replace(head, holders=head.holders + gift.holders, leaving=gift.leaving)
-    return head
+    live.sort(key=lambda each: not each.has_standby)
+    live = live[: max(replicas, sum(each.has_standby for each in live))]
+    _host(cluster, pending[absent:], live)
+    _share_out([*holders, *leaving], live + vacant)
+    return [
+        Head(
+            each.slot,
+            each.owner,
+            tuple(pod for pod in each.pods if pod.hold is None and pod.node),
+            each.replacement,
+            tuple(pod for pod in each.pods if pod.hold),
+            outdated=workload.rolling,
+        )
+        for each in live + vacant
+    ]
 
 
-def _roomiest_first(cluster: Cluster, vacancies: list[Head], size: Resources) -> list[Head]:
-    """When one vacancy was filled, it is the one whose room is gone."""
-    free: dict[str, Resources] = {}
+def _rooms(
+    finder: Finder, workload: Workload, holders: list[Pod], leaving: list[Pod], pending: list[Pod]
+) -> list[_Room]:
+    by_node: dict[str, list[Pod]] = {}
+    for pod in (*leaving, *(pod for pod in holders if not pod.leaving), *(pod for pod in pending if pod.nominated)):
+        by_node.setdefault(pod.place, []).append(pod)
+    usable = sorted(filter(finder.is_usable, by_node))
+    return [room for node in usable for room in _rooms_on(node, by_node[node], finder.left_for(workload.ref, node))]
 
-    def is_filled(head: Head) -> bool:
-        if any(pod.node and not pod.terminal for pod in head.leaving):
-            return False
-        places = [
-            (pod.place, pod.requests & size) for pod in (*head.holders, *head.leaving) if not pod.node or pod.terminal
+
+def _rooms_on(node: str, pods: list[Pod], free: Resources) -> list[_Room]:
+    """A claim is on the room of the pod that it was made for, or on free room, or on any room that has no claim."""
+    bound = [_Room(node, _slot(pod), [pod]) for pod in pods if pod.node and not pod.terminal]
+    unclaimed = sorted(bound, key=lambda room: not room.occupied)
+    claims = [pod for pod in pods if not pod.node]
+    ended = [pod for pod in pods if pod.terminal and pod.name not in map(_slot, claims)]
+    rooms = []
+    for pod in (*claims, *ended):
+        size = pod.requests & pod.hold.kept if pod.hold and pod.hold.kept else pod.requests
+        room = next((room for room in unclaimed if room.occupied and room.slot == _slot(pod)), None)
+        if room is None and size.fits(free):
+            free -= size
+            rooms.append(_Room(node, _slot(pod), [pod]))
+        elif unclaimed and not pod.node:
+            room = room or unclaimed[0]
+            unclaimed.remove(room)
+            room.pods.append(pod)
+    return rooms + bound
+
+
+def _house(cluster: Cluster, vacant: list[_Replica], rooms: list[_Room], live: list[_Replica], beside: bool) -> None:
+    """Give each absent replica a room to land in. If its standby is to be `beside` it, prefer a node that has two."""
+    theirs = {each.slot for each in live}
+    surplus = Counter(room.node for room in rooms)
+    surplus.subtract(each.node for each in live)
+    for replica in vacant:
+        pod = replica.replacement
+        destination = _destination(cluster, pod) if pod else ""
+        # Only a pod that the scheduler has turned away takes a running pod's standby.
+        ranks = [
+            (
+                room.node != destination,
+                beside and surplus[room.node] < 2,
+                room.slot in theirs,
+                room.occupied == bool(pod),
+                -len(room.pods),
+                index,
+            )
+            for index, room in enumerate(rooms)
+            if room.slot not in theirs or (pod and pod.unschedulable)
         ]
-        for name, need in places:
-            if node := cluster.nodes.get(name):
-                room = free.setdefault(name, node.allocatable - cluster.used.get(name, NOTHING))
-                if need.fits(room):
-                    free[name] = room - need
-                    return False
-        return bool(places) or not head.holders
+        if ranks:
+            room = rooms.pop(min(ranks)[-1])
+            surplus[room.node] -= 2
+            replica.node, replica.pods, replica.slot = room.node, [*room.pods], room.slot
 
-    return sorted(vacancies, key=is_filled)
+
+def _name(vacant: list[_Replica], live: list[_Replica], leaving: list[Pod]) -> None:
+    used = {each.slot for each in live}
+    names = chain((pod.name for pod in leaving), (f"replica-{index}" for index in count()))
+    for replica in vacant:
+        while not replica.slot or replica.slot in used:
+            replica.slot = next(names)
+        used.add(replica.slot)
+
+
+def _give_standbys(replicas: list[_Replica], rooms: list[_Room], beside: bool) -> None:
+    """First what each already has, then any room in the right place, and last a room beside it as a stopgap."""
+    own: dict[str, list[_Room]] = {}
+    for room in rooms:
+        own.setdefault(room.slot, []).append(room)
+    left = dict.fromkeys(rooms)
+    for only_own, same_node in ((True, beside), (False, beside), (True, True), (False, True)):
+        for replica in replicas:
+            options = () if replica.has_standby else own.get(replica.slot, ()) if only_own else left
+            if found := next(
+                (each for each in options if each in left and (each.node == replica.node) == same_node), None
+            ):
+                del left[found]
+                replica.pods += found.pods
+                replica.has_standby = True
+
+
+def _host(cluster: Cluster, surge: list[Pod], live: list[_Replica]) -> None:
+    for pod in surge:
+        destination, revision = _destination(cluster, pod), pod.labels.get(_REVISION)
+        ranks = [
+            (
+                not any(other.place == destination for other in each.pods),
+                not each.has_standby,
+                each.owner.labels.get(_REVISION) == revision,
+                index,
+            )
+            for index, each in enumerate(live)
+            if each.owner and not each.replacement
+        ]
+        if ranks:
+            live[min(ranks)[-1]].replacement = pod
+
+
+def _share_out(pods: list[Pod], replicas: list[_Replica]) -> None:
+    """What is in no room stays with the head that it was made for, or else goes to one that could use it."""
+    given = {pod.uid for replica in replicas for pod in replica.pods}
+    by_slot = {replica.slot: replica for replica in replicas}
+    homeless = [replica for replica in replicas if not replica.node]
+    unguarded = [replica for replica in replicas if not replica.has_standby]
+    for pod in pods:
+        if pod.uid not in given:
+            needy = homeless if pod.place else unguarded
+            if replica := by_slot.get(_slot(pod)) or (needy.pop(0) if needy else None):
+                replica.pods.append(pod)
+
+
+def _slot(pod: Pod) -> str:
+    return pod.hold.slot if pod.hold else pod.name
+
+
+def _destination(cluster: Cluster, pod: Pod) -> str:
+    return cluster.binding[pod.uid][1] if pod.uid in cluster.binding else pod.nominated

@@ -5,10 +5,11 @@ from __future__ import annotations
 from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.planning.cluster import Cluster
+from reserver.planning.finder import Finder
 from reserver.planning.kinds.head import Head, head_of, holders_by_slot
 
 
-def heads(cluster: Cluster, workload: Workload, policy: Policy) -> list[Head]:
+def heads(cluster: Cluster, finder: Finder, workload: Workload, policy: Policy) -> list[Head]:
     if cluster.has_completed(workload):
         return []
     name, pod = workload.ref.name, cluster.pod(workload.ref)

@@ -1,0 +1,50 @@
+from msgspec.structs import replace
+
+from reserver.model.records import Pod, Ref
+from reserver.model.status import State, Status
+from reserver.report.handovers import HandOvers
+
+AGENT = Ref("DaemonSet", "ns", "agent")
+CALM = Status(AGENT, "n1", State.WATCHING)
+BUSY = replace(CALM, state=State.HAND_OVER, handing_over=True)
+PENDING = Pod("new", "ns", "agent-x", pinned="n1")
+
+
+def follow(*statuses):
+    outcomes = []
+    tracker = HandOvers(lambda _, outcome, seconds: outcomes.append((outcome, seconds)))
+    tracker.pod_changed(AGENT, PENDING, 10.0)
+    for before, after in zip((None, *statuses), statuses, strict=False):
+        tracker.status_changed(before, after, 10.0)
+    return tracker, outcomes
+
+
+def land(tracker):
+    tracker.pod_changed(AGENT, replace(PENDING, node="n1"), 10.25)
+    tracker.status_changed(BUSY, CALM, 10.25)
+    tracker.tick(20.0)
+
+
+def test_a_kept_hand_over_is_timed_from_creation_to_binding():
+    tracker, outcomes = follow(CALM, BUSY)
+    land(tracker)
+    assert outcomes == [("kept", 0.25)]
+
+
+def test_a_lost_hand_over_counts_once_even_if_its_pod_lands_later():
+    short = replace(BUSY, state=State.SHORT, replacement="new")
+    tracker, outcomes = follow(CALM, BUSY, short, replace(short, reason="less"))
+    land(tracker)
+    assert outcomes == [("lost", None)]
+
+
+def test_a_hand_over_whose_workload_goes_is_cancelled():
+    tracker, outcomes = follow(CALM, BUSY, None)
+    tracker.tick(20.0)
+    assert outcomes == [("cancelled", None)]
+
+
+def test_a_first_pod_that_never_had_room_is_no_lost_hand_over():
+    tracker, outcomes = follow(BUSY, replace(BUSY, state=State.SHORT, replacement="new"))
+    land(tracker)
+    assert outcomes == []
