@@ -58,6 +58,7 @@ def pod(data: Json, own_namespace: str) -> records.Pod:
             expires = all(owner.kind == "Job" for owner in metadata.owner_references or ())
             hold = read_hold(_annotations(metadata), labels[names.ROLE] == Role.HEADROOM, expires)
     elif annotations := _our_annotations(metadata):
+        graces = (metadata.deletion_grace_period_seconds, spec.termination_grace_period_seconds, 30)
         as_workload = Workload(
             Ref("Pod", namespace, metadata.name),
             metadata.uid,
@@ -65,6 +66,7 @@ def pod(data: Json, own_namespace: str) -> records.Pod:
             Template(requests_of(spec), placement, labels, volume_claims_of(spec, metadata.name)),
             manifest=revival_manifest(data),
             owned=bool(metadata.owner_references),
+            grace=next(grace for grace in graces if grace is not None),
         )
     return records.Pod(
         metadata.uid,

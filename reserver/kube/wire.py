@@ -33,6 +33,7 @@ class Metadata(Object, frozen=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
     labels: Raw = NULL
     annotations: Raw = NULL
     owner_references: tuple[OwnerReference, ...] | None = None
@@ -136,6 +137,7 @@ class PodSpec(Object, frozen=True):
     workload_ref: Object | None = None
     volumes: tuple[PodVolume, ...] | None = None
     host_network: bool | None = None
+    termination_grace_period_seconds: int | None = None
 
 
 class Condition(Object, frozen=True):

@@ -182,6 +182,8 @@ class Workload(Record, frozen=True):
     manifest: bytes = b""
     """For a Pod that asks to be revived: the request that would create it again. Opaque outside `kube`."""
     owned: bool = False
+    grace: int = 0
+    """For a Pod: the seconds that its containers get to stop."""
 
 
 class SavedPod(Record, frozen=True):

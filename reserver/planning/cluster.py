@@ -74,6 +74,8 @@ class Cluster:
         """The last sight of a bare Pod that may come back."""
         self.completed: dict[Ref, str] = {}
         """The UID of a bare Pod that was seen to end by itself, which its later deletion would hide."""
+        self.stopping: dict[Ref, int] = {}
+        """The grace period with which a bare Pod's deletion began. A kubelet does not shorten it later."""
         self.was_ready: set[str] = set()
         self.binding: dict[str, tuple[Pod, str]] = {}
         """Pods for which a bind was sent but not yet seen, with their node. They may already take room there."""
@@ -121,6 +123,11 @@ class Cluster:
             return pod.workload
         saved = self.saved.get(ref)
         return saved.workload if saved else None
+
+    def forget(self, ref: Ref) -> None:
+        """Drop what is remembered of a bare Pod that is gone for good."""
+        for memory in (self.departed, self.completed, self.stopping):
+            memory.pop(ref, None)
 
     def has_completed(self, workload: Workload) -> bool:
         return self.completed.get(workload.ref) == workload.uid
@@ -172,14 +179,22 @@ class Cluster:
             self._index(new, present=True)
             if self.departed:
                 self.departed.pop(new.ref, None)
-            if new.workload and new.terminal and not new.deleting and not new.disrupted:
-                self.completed[new.ref] = new.uid
+            if new.workload:
+                self._note_ending(new, new.workload)
         before, after = _usage(old), _usage(new)
         if before != after:
             if before:
                 self._use(before[0], self.used.get(before[0], NOTHING) - before[1])
             if after:
                 self._use(after[0], self.used.get(after[0], NOTHING) + after[1])
+
+    def _note_ending(self, pod: Pod, workload: Workload) -> None:
+        if pod.deleting:
+            self.stopping.setdefault(pod.ref, workload.grace)
+            return
+        self.stopping.pop(pod.ref, None)
+        if pod.terminal and not pod.disrupted:
+            self.completed[pod.ref] = pod.uid
 
     def _index(self, pod: Pod, present: bool) -> None:
         if place := pod.place:

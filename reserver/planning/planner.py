@@ -68,7 +68,7 @@ class Planner:
         if self.started:
             return self._affected(old, None)
         if isinstance(record, Pod) and record.ref not in self.cluster.saved:
-            self._forget(record.ref)
+            self.cluster.forget(record.ref)
         return ()
 
     def plan(self, key: Key, now: float) -> Plan:
@@ -144,13 +144,9 @@ class Planner:
             over = closing or ref not in demand.sitings or run.timers.passed(LINGER, "gone")
         (demand.lapsed.add if over else demand.lapsed.discard)(ref)
         if over and pod is None and ref not in cluster.saved:
-            self._forget(ref)
+            cluster.forget(ref)
             demand.lapsed.discard(ref)
             demand.read(ref)
-
-    def _forget(self, ref: Ref) -> None:
-        self.cluster.departed.pop(ref, None)
-        self.cluster.completed.pop(ref, None)
 
     def _affected(self, old: ClusterRecord | None, new: ClusterRecord | None) -> Iterable[Key]:
         record, demand = new or old, self.demand

@@ -9,8 +9,8 @@ from reserver.model.status import Notice
 from reserver.planning.phases import OUT_OF_SERVICE
 from reserver.planning.reservation import Pass
 
-_KILL_TIME = 5.0
-"""Seconds for a kubelet to stop the containers of a pod that was deleted by force. It gives them two."""
+_KILL_TIME = 8.0
+"""Seconds beyond a pod's grace period for a kubelet to have killed its containers. It allows them two in any case."""
 
 
 def plan_revival(run: Pass, ref: Ref, workload: Workload | None, policy: Policy | None) -> bool:
@@ -35,7 +35,7 @@ def plan_revival(run: Pass, ref: Ref, workload: Workload | None, policy: Policy 
     if last and not _is_saved(saved, workload, last):
         _add(run, ref, Save(workload, last.node, namespace.uid, saved))
     elif pod is None:
-        if saved and _has_stopped(run, saved, last):
+        if saved and _has_stopped(run, saved, workload, last):
             _add(run, ref, Revive(workload))
     elif pod.terminal and not pod.deleting:
         _add(run, ref, Clear(pod))
@@ -62,11 +62,13 @@ def _is_saved(saved: SavedPod | None, workload: Workload, pod: Pod) -> bool:
     return (saved.workload.uid, saved.workload.manifest, saved.node) == (workload.uid, workload.manifest, pod.node)
 
 
-def _has_stopped(run: Pass, saved: SavedPod, last: Pod | None) -> bool:
+def _has_stopped(run: Pass, saved: SavedPod, workload: Workload, last: Pod | None) -> bool:
     """Whether the old copy's containers are known to be gone, which the end of its object does not show."""
     node = run.cluster.nodes.get(saved.node)
     if (last and last.terminal) or not saved.node:
         return True
+    grace = run.cluster.stopping.get(saved.ref, workload.grace) if node else 0
+    waited = run.timers.passed(grace + _KILL_TIME, saved.uid, saved.version, "gone")
     if node and not node.ready and not any(taint.key == OUT_OF_SERVICE for taint in node.taints):
         reason = (
             f"it may still be running on {node.name}, which is not Ready: delete that node or taint it {OUT_OF_SERVICE}"
@@ -74,7 +76,7 @@ def _has_stopped(run: Pass, saved: SavedPod, last: Pod | None) -> bool:
         _notice(run, saved.ref, "Blocked", reason)
         run.timers.recheck(_KILL_TIME)
         return False
-    return run.timers.passed(_KILL_TIME, saved.uid, saved.version, "gone")
+    return waited
 
 
 def _notice(run: Pass, ref: Ref, reason: str, message: str) -> None:

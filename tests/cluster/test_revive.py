@@ -53,7 +53,7 @@ async def test_it_is_revived_after_eviction_node_loss_and_a_deletion_while_reser
     await scene.apply(revivable("lost"))
     [lost] = await scene.running("lost")
     steady = await scene.add_node("steady")
-    await scene.apply(revivable("evicted", node=steady), revivable("deleted", node=steady))
+    await scene.apply(revivable("evicted", node=steady), revivable("deleted", node=steady, grace=1))
     [evicted], [deleted] = await together(scene.running("evicted"), scene.running("deleted"))
     await saved(scene, 3)
 

@@ -1,11 +1,13 @@
 """Decisions that turn on long waits or exact timing, on virtual time."""
 
+import pytest
 from msgspec.structs import replace
 
 from reserver.model import actions
-from reserver.model.records import Placement, Ref
+from reserver.model.records import Namespace, Node, Placement, Pod, Ref, SavedPod, Workload
 from reserver.model.selectors import Taint, only_node
-from reserver.planning.planner import LINGER
+from reserver.model.settings import Settings
+from reserver.planning.planner import LINGER, Planner
 from tests.unit.world import World, size
 
 
@@ -128,3 +130,21 @@ def test_a_workload_with_a_million_replicas_and_no_pods_holds_a_bounded_amount()
         world.add_workload(kind, "huge", 1, "standby", replicas=10**6)
         world.catch_up(6)
         assert 0 < len(world.holders()) <= 200
+
+
+@pytest.mark.parametrize(("graces", "wait"), [((0,), 8), ((300, 0), 308), ((), 38)])
+def test_a_pod_that_was_never_seen_to_stop_is_revived_only_once_its_containers_must_be_gone(graces, wait):
+    """Deleted by force; by force while it was stopping; and unseen, so that its own grace period is all there is."""
+    planner = Planner(Settings(revive_in=("apps",)))
+    workload = Workload(Ref("Pod", "apps", "head"), "1", {"reserver.dev/revive": "true"}, grace=30)
+    pod = Pod("1", "apps", "head", node="a", workload=workload)
+    for record in (Namespace("apps", "n"), Node("a", "a"), SavedPod(workload.ref, "s", "1", "n", "a", workload), pod):
+        planner.put(record)
+    planner.start()
+    for grace in graces:
+        planner.put(pod := replace(pod, deleting=True, workload=replace(workload, grace=grace)))
+    planner.remove(pod)
+
+    assert planner.plan(workload.ref, 0).again_in == wait
+    assert not planner.plan(workload.ref, wait - 1).steps
+    assert [type(step.action) for step in planner.plan(workload.ref, wait).steps] == [actions.Revive]
