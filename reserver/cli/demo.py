@@ -164,7 +164,7 @@ def _save(path: Path, picture: str) -> None:
 async def _keep(scene: Scene) -> None:
     cluster = scene.cluster
     click.echo(
-        "\nThe cluster and reserver stay up until you press Ctrl-C here. In another terminal:\n"
+        "\nThe cluster and reserver stay up until Ctrl-C. In another terminal:\n"
         f"  export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}\n"
         f"  {shlex.quote(str(cluster.plane.binaries / 'kubectl'))} get pods -n {scene.namespace}\n"
         "  reserver status"
