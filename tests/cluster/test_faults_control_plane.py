@@ -1,0 +1,46 @@
+"""The scheduler and the API server crash and come back in the middle of hand-overs."""
+
+from reserver.sandbox import manifests as m
+from tests.cluster.handover import HandOver
+from tests.cluster.steps import reaches, together
+
+
+async def test_a_scheduler_restart_can_cost_the_spare_but_a_slow_owner_keeps_its_room(scene):
+    controller = await scene.start_controller()
+    lean, standby = await together(HandOver.prepare(scene, "lean", "on-restart"), HandOver.prepare(scene, "standby"))
+    await together(lean.begin(), standby.begin())
+
+    await scene.cluster.plane.restart("scheduler")
+    await scene.apply(m.pod("proof", node=lean.node))
+    await scene.running("proof")
+    versions = {pod.uid: pod.raw["metadata"]["resourceVersion"] for pod in (*lean.claims(), *standby.claims())}
+
+    def touched(case):
+        return any(pod.raw["metadata"]["resourceVersion"] != versions.get(pod.uid) for pod in case.claims())
+
+    await scene.until(lambda: touched(lean) and touched(standby), "heartbeats that the new scheduler sees")
+    # The spare share was physically free while the scheduler knew of no claim.
+    taken = len(standby.backlog.landed())
+    standby.let_go()
+    await together(lean.finish(), standby.replaced())
+
+    assert len(standby.backlog.landed()) == taken <= 1
+    if taken:
+        await reaches(controller, "standby", "Short")
+        await standby.backlog.release()
+    await scene.standby("standby")
+    assert len(standby.backlog.landed()) == taken
+
+
+async def test_hand_overs_outlast_an_api_server_restart(scene):
+    controller = await scene.start_controller()
+    cases = await together(HandOver.prepare(scene, "lean", "on-restart"), HandOver.prepare(scene, "standby"))
+    await together(*(case.begin() for case in cases))
+
+    await scene.cluster.plane.stop("apiserver")
+    for case in cases:
+        case.let_go()
+    assert (await controller.get("/healthz"))[0] == 200
+    await scene.cluster.plane.start("apiserver")
+
+    await together(*(case.kept(timeout=90) for case in cases))

@@ -1,0 +1,151 @@
+"""Replicas die, stop and freeze in the middle of hand-overs."""
+
+import time
+from datetime import datetime
+
+import pytest
+
+from reserver.sandbox import install
+from reserver.sandbox import manifests as m
+from tests.cluster.handover import HandOver
+from tests.cluster.steps import reaches, released, together
+from tests.proxy import DROP, LOSE_REPLY, WRITES, fault_proxy
+
+SHORT_LEASE = ("--lease-duration", "3")
+
+
+@pytest.fixture
+async def twin(scene):
+    """Flags for a replica with the shipped rights under another name, which the audit log tells apart."""
+    name = f"twin-{scene.id}"
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": install.NAMESPACE}]
+    for shipped in install.shipped():
+        if shipped["kind"] == "ServiceAccount":
+            await scene.apply(shipped | {"metadata": shipped["metadata"] | {"name": name}})
+        elif shipped["kind"].endswith("RoleBinding"):
+            metadata = shipped["metadata"] | {"name": f"{shipped['metadata']['name']}-{name}"}
+            await scene.apply(shipped | {"metadata": metadata, "subjects": subjects})
+    return "--kubeconfig", str(await scene.cluster.account_kubeconfig(install.NAMESPACE, name))
+
+
+def writers_in_turn(scene):
+    """Who wrote, in order of arrival, with each unbroken run counted once. Failed writes count too."""
+    users = [write.user for write in sorted(scene.writes(), key=lambda write: write.time)]
+    return [user for user, before in zip(users, [None, *users], strict=False) if user != before]
+
+
+async def test_the_second_replica_finishes_after_a_sigkill_that_follows_any_write(scene, tmp_path):
+    """One kill serves all cases: for each workload, the proxy lets nothing through after that one's last write."""
+    async with fault_proxy(scene.cluster, tmp_path) as proxy:
+        first = await scene.start_controller(*proxy.flags, *SHORT_LEASE)
+        second, sudden, *cases = await together(
+            scene.start_controller(*SHORT_LEASE, lead=False),
+            HandOver.prepare(scene, "sudden"),
+            *(HandOver.prepare(scene, kind) for kind in WRITES),
+        )
+        last_write = {kind: kind for kind in WRITES} | {"sudden": "create"}
+        cut_off = set()
+
+        def stop_after_the_last_write(call):
+            if call.workload in cut_off:
+                return DROP
+            if call.workload and last_write[call.workload] == call.kind:
+                cut_off.add(call.workload)
+                return LOSE_REPLY
+            return None
+
+        proxy.rules.append(stop_after_the_last_write)
+        unguarded, guarded = cases[:2], cases[2:]
+        await together(*(scene.delete(case.owner) for case in (sudden, *unguarded)), *(c.begin() for c in guarded))
+        for case in guarded:
+            case.let_go()
+        await scene.until(
+            lambda: (
+                len([call for call in proxy.seen(fault=LOSE_REPLY) if call.status in (200, 201)]) == len(last_write)
+            ),
+            "each hand-over's last write",
+        )
+        assert not await second.leading()
+        sudden.let_go()
+        await scene.until(
+            lambda: (
+                any(pod.uid != sudden.owner.uid and pod.node for pod in scene.pods("sudden")) or sudden.backlog.landed()
+            ),
+            "the replacement or the backlog to take the share that no claim holds",
+        )
+        first.kill()
+
+    await together(*(case.claimed() for case in unguarded))
+    await together(*(case.finish() for case in unguarded), *(case.kept() for case in guarded), sudden.replaced())
+    # An owner that left before any claim held races the backlog. If it loses, its placeholder saves it.
+    await reaches(second, "sudden", "Short" if sudden.backlog.landed() else "Held")
+
+
+async def test_sigterm_hands_the_lead_over_without_waiting_for_the_lease(scene, twin):
+    first = await scene.start_controller("--lease-duration", "600")
+    _, case = await together(scene.start_controller(*twin, lead=False), HandOver.prepare(scene, "agent"))
+    await case.begin()
+
+    assert await first.terminate() == 0
+
+    await case.finish()
+    assert len(writers_in_turn(scene)) == 2
+
+
+async def test_a_leader_that_was_paused_past_its_lease_writes_nothing_more(scene, twin):
+    first = await scene.start_controller(*SHORT_LEASE)
+    second, early, late = await together(
+        scene.start_controller(*twin, lead=False), HandOver.prepare(scene, "early"), HandOver.prepare(scene, "late")
+    )
+    await early.begin()
+
+    first.pause()
+    await early.finish()
+    await late.begin()
+    late.let_go()
+    first.resume()
+
+    await late.kept()
+    await scene.until(lambda: "lost the lease" in first.log(), "the old leader to notice")
+    await early.run()
+    assert len(writers_in_turn(scene)) == 2
+    assert (await first.leading(), await second.leading()) == (False, True)
+    assert (await first.get("/healthz"))[0] == 200
+
+
+async def test_deleting_the_election_lease_makes_no_second_leader(scene, twin):
+    first = await scene.start_controller()
+    _, case = await together(scene.start_controller(*twin, lead=False), HandOver.prepare(scene, "agent"))
+    await case.begin()
+
+    await scene.api.delete("Lease", "reserver", install.NAMESPACE)
+
+    await case.finish()
+    await scene.until(lambda: scene.api.find("Lease", "reserver", install.NAMESPACE), "the Lease to return")
+    assert writers_in_turn(scene) == [install.USER]
+    assert await first.leading()
+
+
+async def test_with_no_replica_left_claims_expire_and_the_scheduler_places_the_owner(scene):
+    expiry = 4
+    controller = await scene.start_controller("--claim-expiry", str(expiry))
+    case = await HandOver.prepare(scene, "agent", backlog=0)
+    await scene.apply(m.pod("bystander", node=case.node))
+    [bystander] = await scene.running("bystander")
+    claims = await case.begin()
+    await scene.cluster.pods.stays(lambda: len(case.claims()) == 2, "a leader keeps them", expiry)
+    assert {pod.uid for pod in case.claims()} == {pod.uid for pod in claims}
+
+    controller.kill()
+    killed = time.time()
+    job = await scene.api.get("Job", "reserver-claims", install.NAMESPACE)
+    case.let_go()
+
+    [complete] = [each for each in job["status"]["conditions"] if each["type"] == "Complete"]
+    due = datetime.fromisoformat(complete["lastTransitionTime"]).timestamp() + job["spec"]["ttlSecondsAfterFinished"]
+    assert due <= killed + expiry
+    await released(scene, "agent")
+    if int(scene.cluster.version.split(".")[1]) <= 32:
+        # These schedulers retry when a bound pod goes, or after five minutes, but not when a claim goes.
+        await scene.delete(bystander, grace=0)
+    await case.replaced()
