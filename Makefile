@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+KUBERNETES_VERSIONS ?= 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
+MATRIX_TESTS ?= tests/cluster
+
+.PHONY: demo test lint soak matrix bench lock
+
+demo: $(VENV)/.sandbox
+	$(BIN)/reserver demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(VENV)/.sandbox
+	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
+
+matrix: $(VENV)/.dev
+	@failed=; for version in $(KUBERNETES_VERSIONS); do \
+		echo "Kubernetes $$version"; \
+		$(BIN)/pytest -q --kubernetes $$version $(MATRIX_TESTS) $(ARGS) || failed="$$failed $$version"; \
+	done; test -z "$$failed" || { echo "failed on:$$failed"; exit 1; }
+
+# Both parts run, and are plotted, even if the first misses a target.
+bench: $(VENV)/.bench
+	@status=0; for part in live replay plot; do $(BIN)/python -m tests.benchmarks.$$part || status=1; done; exit $$status
+
+lock: $(VENV)/.dev $(VENV)/.bench
+	$(BIN)/pip freeze --exclude-editable > requirements.lock
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.%: pyproject.toml requirements.lock
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[$*]'
+	touch $@
