@@ -58,13 +58,14 @@ async def _cleanup(kubeconfig: str | None, context: str | None, namespace: str, 
             return await leftovers.find(client, namespace)
         leader_deadline, seen_at = time.monotonic() + wait, time.monotonic()
         deleted: dict[str, set[str]] = {}
+        before: Names = {}
         while True:
             # Asked in every round, since a follower may take over from a leader that has just stopped.
             await _await_no_leader(client, namespace, leader_deadline)
             found = await leftovers.find(client, namespace)
             if not found:
                 return {kind: sorted(names) for kind, names in deleted.items()}
-            fresh = any(not deleted.get(kind, set()).issuperset(names) for kind, names in found.items())
+            fresh, before = found != before, found
             if not fresh and time.monotonic() - seen_at > _PATIENCE:
                 kind, names = next(iter(found.items()))
                 message = f"{_counts(found)} did not go, such as {kind} {names[0]}: look for a finalizer on it"

@@ -4,13 +4,19 @@ import asyncio
 import json
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
 
 from reserver.cli.doctor import Examination
 from reserver.kube import names, probe
+from reserver.kube.errors import ApiError
 from reserver.kube.owners import read_bulletin
 from reserver.model.settings import Settings
 from reserver.sandbox import install
 from reserver.sandbox import manifests as m
+from reserver.sandbox.api import bounded
 
 
 async def ask(scene, *arguments, code=0):
@@ -134,6 +140,37 @@ async def test_doctor_names_missing_rights_a_high_default_class_and_an_autoscale
     assert found["rights"] == "fail: service account reserver-system/reserver may not patch nodes\n"
     assert f"warn: the default PriorityClass usual-{scene.id} (10) outranks" in found["default-class"]
     assert "adds no node for headroom" in found["autoscaler"] and "--startup-taint=reserver.dev" in found["autoscaler"]
+
+
+async def test_doctor_finds_a_node_pool_whose_startup_taint_nothing_lifts(scene):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "karpenter.sh",
+        "scope": "Cluster",
+        "names": {"kind": "NodePool", "plural": "nodepools"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    client, definitions = scene.api.client, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    await client.request("POST", definitions, body={"metadata": {"name": "nodepools.karpenter.sh"}, "spec": spec})
+    pool = yaml.safe_load((Path(__file__).parents[2] / "examples/autoscalers/karpenter.yaml").read_text())
+
+    async def created():
+        with suppress(ApiError):  # The definition is not served at once.
+            return await client.json("POST", "/apis/karpenter.sh/v1/nodepools", body=pool)
+
+    try:
+        await scene.until(created, "the NodePool")
+        found = await doctor(scene, "--no-probe", code=1)
+        assert "fail: Karpenter's NodePool default starts nodes with reserver.dev/starting" in found["autoscaler"]
+    finally:
+        await client.request("DELETE", f"{definitions}/nodepools.karpenter.sh")
+
+
+async def test_cleanup_deletes_more_than_one_batch(scene):
+    path, metadata = names.config_maps(scene.namespace), {"generateName": "revive-", "labels": names.OURS}
+    await bounded(scene.api.client.request("POST", path, body={"metadata": metadata}) for _ in range(210))
+    assert len((await ask(scene, "cleanup", "--namespace", scene.namespace))["objects"]["ConfigMap"]) == 210
+    assert await scene.api.list("ConfigMap", labels=names.OURS_SELECTOR) == []
 
 
 async def test_ctrl_c_removes_the_probe(scene):
