@@ -57,7 +57,7 @@ def _needs_claims(run: Pass, entry: Entry, route: Route | None) -> bool:
     reservation = entry.reservation
     if not reservation.incoming:
         return reservation.alert
-    if route is not None and route.way is not Way.BLOCKED and not entry.hopeless:
+    if route is not None and route.way is not Way.BLOCKED and not (entry.owner_short and entry.hopeless):
         return True
     tired = run.timers.passed(run.settings.claim_patience, reservation.workload, reservation.slot, "waiting")
     if entry.leaving:

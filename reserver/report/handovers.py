@@ -19,6 +19,8 @@ class _Open:
     status: Status
     best_effort: bool = False
     lost: bool = False
+    inherited: bool = False
+    """Its replacement was already Pending under the last leader, which will have counted any loss."""
     calm_since: float | None = None
 
 
@@ -48,24 +50,29 @@ class HandOvers:
             if not after.guarded and (before is None or before.handing_over):
                 return
             current = self._open.setdefault(after.workload, {})[after.slot] = _Open(now, after)
+            current.inherited = before is None and bool(after.replacement) and after.replacement not in self._appeared
         current.status, current.calm_since = after, None
         current.best_effort |= after.best_effort
         if after.replacement and after.state in _LOST and not current.lost:
             current.lost = True
-            self._finished(after, "lost", None)
+            if not current.inherited:
+                self._finished(after, "lost", None)
 
     def pod_changed(self, workload: Ref, pod: Pod, now: float, gone: bool = False) -> None:
         if pod.waiting and not gone:
-            self._appeared.setdefault(pod.uid, now)
+            if not pod.unschedulable:
+                self._appeared.setdefault(pod.uid, now)
             return
         appeared = self._appeared.pop(pod.uid, None)
-        slot = self._slot_of(workload, pod) if pod.node and appeared is not None and not gone else None
-        if slot is not None and appeared is not None:
+        slot = self._slot_of(workload, pod) if pod.node and not gone else None
+        # A pod that was Pending before this term is known only as some reservation's replacement.
+        if slot is not None and (appeared is not None or self._open[workload][slot].status.replacement == pod.uid):
             ended = self._close(workload, slot)
             if workload in self._open:
                 self._landed[workload] = now
             if not ended.lost:
-                self._finished(ended.status, "best_effort" if ended.best_effort else "kept", now - appeared)
+                seconds = None if appeared is None else now - appeared
+                self._finished(ended.status, "best_effort" if ended.best_effort else "kept", seconds)
 
     def tick(self, now: float) -> None:
         for workload, slots in list(self._open.items()):
@@ -84,7 +91,7 @@ class HandOvers:
             return slot if slot in slots else None
         named = next((slot for slot, each in slots.items() if each.status.replacement == pod.uid), None)
         if named is None and workload.kind == "Deployment":
-            return next((slot for slot, each in slots.items() if not each.status.replacement), None)
+            return min(slots, key=lambda slot: bool(slots[slot].status.replacement), default=None)
         return "head" if pod.labels.get("ray.io/node-type") == "head" and "head" in slots else named
 
     def _close(self, workload: Ref, slot: str) -> _Open:

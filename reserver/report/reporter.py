@@ -57,7 +57,7 @@ class Reporter:
 
     def pod_changed(self, pod: Pod, gone: bool) -> None:
         workload = pod.workload.ref if pod.workload else pod.controller
-        if workload is not None and pod.hold is None and (workload in self._board.totals or not pod.waiting or gone):
+        if workload is not None and pod.hold is None:
             self._handovers.pod_changed(workload, pod, time.monotonic(), gone)
 
     def refused(self, workload: Ref, message: str) -> None:
@@ -86,6 +86,7 @@ class Reporter:
         self._metrics.handovers.labels(*labels, outcome).inc()
         if seconds is not None:
             self._metrics.handover_seconds.labels(*labels).observe(seconds)
+        if outcome in ("kept", "best_effort"):
             message = f"the replacement got its room{' by best effort' if outcome == 'best_effort' else ''}"
             self.events.record(ref, self._uid(ref), "HandOver", message, warning=False)
         elif outcome == "lost":

@@ -33,8 +33,14 @@ def effective_requests(spec: Mapping[str, Any]) -> Counter[str]:
     total = sum(map(_requests, spec["containers"]), sidecars) | peak
     for resource, value in _requests(spec).items():
         total[resource] = value
-    return total + amounts(spec.get("overhead")) + Counter(pods=1)
+    total += _thousandths(spec.get("overhead"))
+    # Quantities are added up first, and rounded last.
+    return Counter({name: value if name == "cpu" else -(-value // 1000) for name, value in total.items()}, pods=1)
 
 
 def _requests(holder: Mapping[str, Any]) -> Counter[str]:
-    return amounts(holder.get("resources", {}).get("requests"))
+    return _thousandths(holder.get("resources", {}).get("requests"))
+
+
+def _thousandths(quantities: Mapping[str, object] | None) -> Counter[str]:
+    return Counter({resource: amount("cpu", str(quantity)) for resource, quantity in (quantities or {}).items()})

@@ -40,6 +40,7 @@ async def released(scene, workload=None, node=None):
 async def settled(scene, workload, mode, node=None, count=1):
     """Wait until the workload holds what its mode holds while all is well."""
     if mode == "standby":
+        await reaches(scene.controllers[-1], workload, "Held", count)
         await scene.standby(workload, node, count)
     else:
         await reaches(scene.controllers[-1], workload, "Watching", count)

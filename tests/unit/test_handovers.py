@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from reserver.model.records import Pod, Ref
@@ -48,3 +49,14 @@ def test_a_first_pod_that_never_had_room_is_no_lost_hand_over():
     tracker, outcomes = follow(BUSY, replace(BUSY, state=State.SHORT, replacement="new"))
     land(tracker)
     assert outcomes == []
+
+
+@pytest.mark.parametrize(("state", "expected"), [(State.SHORT, []), (State.HAND_OVER, [("kept", None)])])
+def test_a_new_leader_finishes_an_inherited_hand_over_but_does_not_count_its_loss_again(state, expected):
+    outcomes = []
+    tracker = HandOvers(lambda _, outcome, seconds: outcomes.append((outcome, seconds)))
+    inherited = replace(BUSY, guarded=True, replacement="new")
+    tracker.status_changed(None, inherited, 10.0)
+    tracker.status_changed(inherited, replace(inherited, state=state), 10.1)
+    land(tracker)
+    assert outcomes == expected

@@ -148,3 +148,17 @@ def test_a_pod_that_was_never_seen_to_stop_is_revived_only_once_its_containers_m
     assert planner.plan(workload.ref, 0).again_in == wait
     assert not planner.plan(workload.ref, wait - 1).steps
     assert [type(step.action) for step in planner.plan(workload.ref, wait).steps] == [actions.Revive]
+
+
+def test_a_head_moves_into_its_standby_on_a_node_that_could_never_hold_a_second_share():
+    world = World()
+    for name in ("a", "b"):
+        world.add_node(name, 3)
+    ref = world.add_workload("StatefulSet", "db", 2, "standby")
+    world.settle(quiet=2)
+    [pod], [standby] = world.select(controller=ref), world.holders()
+
+    world.remove_node(pod.node)
+    world.settle(quiet=2)
+
+    assert world.select(controller=ref, node=standby.node)
