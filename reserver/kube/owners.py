@@ -28,7 +28,7 @@ from reserver.model.resources import NOTHING
 from reserver.model.settings import Settings
 
 _COMPLETION_POLLS = 20
-_TRUSTED = 0.25
+_TRUSTED = 0.01
 """Seconds for which an owner is taken to exist. Kubernetes deletes a pod at once if its owner is gone."""
 _LOOK = 0.1
 """Seconds that a new pod waits for a look at its owner. With no answer, the owner is taken to exist."""
@@ -65,16 +65,17 @@ class _Owner:
         self._looked_at = 0.0
 
     async def current(self) -> Manifest | None:
-        """The reference, unless the object turns out to be gone. Callers that come together share one request."""
+        """The reference, unless the object turns out to be gone. Callers that come together share requests."""
+        asked_at = time.monotonic()
         async with self._looking:
-            if (known := self.reference) and time.monotonic() - self._looked_at > _TRUSTED:
+            if (known := self.reference) and asked_at - self._looked_at > _TRUSTED:
+                self._looked_at = time.monotonic()
                 with suppress(KubeError, TimeoutError):
                     async with asyncio.timeout(_LOOK):
                         metadata = (await self.read() or {}).get("metadata", {})
                     gone = metadata.get("uid") != known["uid"] or metadata.get("deletionTimestamp")
                     if gone and self.reference is known:
                         self.reference = None
-                self._looked_at = time.monotonic()
         return self.reference
 
     async def read(self) -> Manifest | None:

@@ -55,7 +55,7 @@ async def test_claims_do_not_wait_for_an_answer_about_their_owner(server, client
     known = await found.extend()
     server.intercept, before = silent, len(server.received)
     assert await asyncio.gather(*(found.job() for _ in range(20))) == [known] * 20
-    assert len(server.received) - before <= 1
+    assert len(server.received) - before <= 2  # one look under way, and one for all who came during it
 
 
 async def test_only_a_leader_extends_or_publishes(server, client):
