@@ -27,7 +27,8 @@ class HandOver:
         node = await scene.add_node(name, cpu="3")
         await scene.apply(m.daemonset(name, cpu="1", node=node, reserve=mode, grace=FOREVER, stop_seconds=FOREVER))
         [owner] = await scene.running(name)
-        await settled(scene, name, mode)
+        # The newest replica may be a follower, which reports no states.
+        await (scene.standby(name) if mode == "standby" else settled(scene, name, mode))
         return cls(scene, name, mode, node, owner, await scene.fill(node, backlog=backlog, size="1"))
 
     def claims(self):
