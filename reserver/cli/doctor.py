@@ -22,7 +22,7 @@ from reserver.kube.errors import ApiError
 from reserver.kube.probe import Outcome, Probe
 from reserver.model.policy import PLACEHOLDER_CLASS
 from reserver.model.settings import Settings
-from reserver.planning.reservation import pinned_shape
+from reserver.planning.shapes import pinned_shape
 
 _STYLES = {Verdict.OK: "green", Verdict.WARN: "yellow", Verdict.FAIL: "bold red", Verdict.SKIP: "dim"}
 _SITES_TRIED = 3

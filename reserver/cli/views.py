@@ -86,7 +86,7 @@ def node_views(cluster: Cluster) -> list[NodeView]:
 
 
 def problem_views(board: Board) -> list[ProblemView]:
-    notices = sorted((n.about, n.reason, n.message) for each in board.notices.values() for n in each)
+    notices = sorted({(n.about, n.reason, n.message) for each in board.notices.values() for n in each})
     return [ProblemView(str(about), str(reason), message) for about, reason, message in notices]
 
 

@@ -64,7 +64,7 @@ def pod(data: Json, own_namespace: str) -> records.Pod:
             metadata.uid,
             annotations,
             Template(requests_of(spec), placement, labels, volume_claims_of(spec, metadata.name)),
-            manifest=revival_manifest(data),
+            manifest=b"" if metadata.owner_references else revival_manifest(data),
             owned=bool(metadata.owner_references),
             grace=next(grace for grace in graces if grace is not None),
         )
@@ -182,6 +182,7 @@ def volume_claim(data: Json) -> records.VolumeClaim:
         spec.volume_name if found.status.phase == "Bound" else "",
         metadata.deletion_timestamp is not None,
         "ReadWriteOncePod" in spec.access_modes,
+        any(owner.kind == "Pod" and owner.controller for owner in metadata.owner_references or ()),
     )
 
 

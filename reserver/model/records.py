@@ -205,6 +205,8 @@ class VolumeClaim(Record, frozen=True):
     """Empty until it is bound."""
     deleting: bool = False
     single_pod: bool = False
+    ephemeral: bool = False
+    """It goes with its pod, and the replacement gets a new one."""
 
 
 class Volume(Record, frozen=True):

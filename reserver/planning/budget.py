@@ -16,6 +16,9 @@ from reserver.model.settings import Settings
 
 Slot = tuple[Ref, str]
 
+RECHECK = 10.0
+"""Seconds after which what a cap refused is planned again."""
+
 
 class Budget:
     def __init__(self, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -67,6 +68,7 @@ class Cluster:
         """Users' pods that could go to any node, grouped so that one stands for all of its group."""
         self.repellers: PodIndex[tuple[str, int]] = PodIndex()
         """Bound pods with a required anti-affinity, grouped likewise."""
+        self.taint_keys: Counter[str] = Counter()
         self.used: dict[str, Resources] = {}
         """What each node's bound pods request, headroom aside."""
 
@@ -89,8 +91,8 @@ class Cluster:
         table[key] = record
         if isinstance(record, Pod):
             self._pod_changed(old if isinstance(old, Pod) else None, record)
-        elif isinstance(record, Node) and record.ready:
-            self.was_ready.add(record.uid)
+        elif isinstance(record, Node):
+            self._node_changed(old if isinstance(old, Node) else None, record)
         return old
 
     def remove(self, record: ClusterRecord) -> ClusterRecord | None:
@@ -101,8 +103,8 @@ class Cluster:
             self._pod_changed(old, None)
             if old.workload or record.workload or record.ref in self.saved:
                 self.departed[record.ref] = record
-        elif isinstance(record, Node):
-            self.was_ready.discard(record.uid)
+        elif isinstance(old, Node):
+            self._node_changed(old, None)
         elif isinstance(record, SavedPod):
             self.departed.pop(record.ref, None)
         return old
@@ -169,6 +171,16 @@ class Cluster:
             case Namespace():
                 table, key = self.namespaces, record.name
         return table, key
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old is not None:
+            self.taint_keys -= Counter(taint.key for taint in old.taints)
+            if new is None or new.uid != old.uid:
+                self.was_ready.discard(old.uid)
+        if new is not None:
+            self.taint_keys.update(taint.key for taint in new.taints)
+            if new.ready:
+                self.was_ready.add(new.uid)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:

@@ -8,9 +8,11 @@ from reserver.model.policy import PREFIX, Mode, Policy, read_policy
 from reserver.model.records import Node, Ref, Workload
 from reserver.model.selectors import Labels
 from reserver.model.settings import Settings, matches_any
+from reserver.model.status import Notice
 from reserver.planning.cluster import HEAD_CONTROLLERS, Cluster
 from reserver.planning.finder import Finder
 from reserver.planning.kinds import HEADS, daemonset
+from reserver.planning.kinds.head import age
 from reserver.planning.phases import Phase
 from reserver.planning.reservation import Reservation
 from reserver.planning.siting import Siter, Siting
@@ -36,13 +38,13 @@ class Demand:
     def read(self, ref: Ref) -> bool:
         """Bring the workload's policy up to date. Returns whether it asks, or asked, for anything."""
         workload, previous = self._cluster.workload(ref), self.policies.get(ref)
-        annotations = self._effective_annotations(workload) if workload and not workload.deleting else {}
+        asks = workload is not None and not workload.deleting and not self.misplaced(ref)
+        annotations = self._effective_annotations(workload) if workload and asks else {}
         if not annotations:
             self.policies.pop(ref, None)
             self._annotations.pop(ref, None)
         elif annotations != self._annotations.get(ref):
-            stored = (pod.hold.policy for pod in self._cluster.holders[ref] if pod.hold)
-            last_good = previous.source if previous else next(stored, None)
+            last_good = previous.source if previous else self._stored_policy(ref)
             self.policies[ref] = read_policy(ref.kind, annotations, self._settings.allow_priority_class, last_good)
             self._annotations[ref] = annotations
         if ref.kind == "DaemonSet":
@@ -57,10 +59,21 @@ class Demand:
         return (workload, policy) if workload and policy and not self.refusal(ref) else None
 
     def refusal(self, ref: Ref) -> str:
-        pod = self._cluster.pod(ref) if ref.kind == "Pod" else None
-        if pod and pod.controller and pod.controller.kind in ("DaemonSet", *HEAD_CONTROLLERS):
-            return f"annotations belong on the {pod.controller.kind}'s own metadata, not on its pods or pod template"
         return self._settings.namespace_refusal(ref.namespace)
+
+    def misplaced(self, ref: Ref) -> Notice | None:
+        """Annotations on the pods of a known controller are one mistake in its template, and hold nothing."""
+        pod = self._cluster.pod(ref) or self._cluster.departed.get(ref) if ref.kind == "Pod" else None
+        if pod is None or pod.workload is None or pod.controller is None:
+            return None
+        kind = pod.controller.kind
+        if kind in ("DaemonSet", *HEAD_CONTROLLERS):
+            problem = f"annotations belong on the {kind}'s own metadata, not on its pods or pod template"
+        elif kind in ("Job", "ReplicaSet", "ReplicationController"):
+            problem = f"the pods of a {kind} cannot be protected, because no replacement takes their name"
+        else:
+            return None
+        return Notice(pod.controller, "InvalidAnnotation", problem)
 
     def site(self, ref: Ref, now: float) -> set[str]:
         """Site the workload's heads. Returns the nodes whose reservations changed."""
@@ -91,7 +104,7 @@ class Demand:
         refs = set(self._on_node.get(name, ()))
         for pod in self._cluster.at[name]:
             ref = pod.hold.workload if pod.hold else pod.workload.ref if pod.workload else pod.controller
-            if ref is not None and ref.kind in HEADS and (pod.hold or ref in self.policies):
+            if ref is not None and ref.kind != "DaemonSet" and (pod.hold or ref in self.policies):
                 refs.add(ref)
         return refs
 
@@ -110,6 +123,15 @@ class Demand:
         finder = Finder(self._cluster, self._settings, now, self._daemons)
         for head in HEADS[ref.kind](self._cluster, finder, *active):
             yield Siter(self._cluster, self._settings, finder, *active, head, before.get(head.slot, ())).site()
+
+    def _stored_policy(self, ref: Ref) -> Labels:
+        """The annotations under which the workload's pause pods were made. The newest wins."""
+        policies = {
+            id(pod.hold.policy): pod.hold.policy
+            for pod in sorted(self._cluster.holders[ref], key=age)[::-1]
+            if pod.hold
+        }
+        return {key: value for policy in reversed(policies.values()) for key, value in policy.items()}
 
     def _effective_annotations(self, workload: Workload) -> Labels:
         ref, key = workload.ref, f"{PREFIX}reserve"

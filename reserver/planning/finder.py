@@ -11,12 +11,11 @@ from reserver.model.settings import Settings
 from reserver.planning.cluster import Cluster
 from reserver.planning.filters import Filters
 from reserver.planning.ledger import largest, total
-from reserver.planning.phases import UNREACHABLE, Phase, lasting_taints, may_lose_any_taint, phase_of
+from reserver.planning.phases import UNREACHABLE, Phase, join_deadline, lasting_taints, may_lose_any_taint, phase_of
 from reserver.planning.reservation import Reservation
 
 _REGISTRATION = 60.0
 """A node whose Ready condition last changed within this many seconds of its creation has never been Ready."""
-_MOST_AVOIDED = 20
 
 
 class Finder:
@@ -33,12 +32,20 @@ class Finder:
     def is_usable(self, name: str) -> bool:
         """Whether pods can land on the node now, or soon because it is new."""
         node = self._cluster.nodes.get(name)
-        if node is None or not phase_of(node, self._settings, self._now).usable:
+        if node is None:
             return False
+        phase = phase_of(node, self._settings, self._now)
+        if phase is not Phase.JOINING:
+            return phase is Phase.OPEN
         if node.ready:
-            return True
+            return self._now < join_deadline(node, self._settings)
         new = node.uid not in self._cluster.was_ready and node.ready_changed - node.created < _REGISTRATION
         return new and not any(taint.key == UNREACHABLE for taint in node.taints)
+
+    def is_staying(self, name: str) -> bool:
+        """Whether the node, whatever its present state, is not being removed."""
+        node = self._cluster.nodes.get(name)
+        return node is not None and phase_of(node, self._settings, self._now) is not Phase.DEPARTING
 
     def suits(self, name: str, filters: Filters) -> bool:
         return (
@@ -103,13 +110,13 @@ class Finder:
 
     def decoys(self, share: Resources, filters: Filters, besides: Collection[str]) -> list[str]:
         """Nodes that would take a standby although its head could not move there."""
-        found = [name for name in besides if share.fits(self.room(name, ()))]
-        for node in self._candidates(share):
-            if len(found) >= _MOST_AVOIDED:
-                break
-            if node.name not in besides and self._matches(node, filters) and filters.conflict(node):
-                found.append(node.name)
-        return found
+        found = [
+            name
+            for name in besides
+            if name in self._cluster.nodes and share.fits(self._free(self._cluster.nodes[name]))
+        ]
+        others = (node for node in self._candidates(share) if node.name not in besides)
+        return found + [node.name for node in others if self._matches(node, filters) and filters.conflict(node)]
 
     def _give(self, name: str, share: Resources) -> str:
         self._given[name] = self._given.get(name, NOTHING) + share

@@ -15,14 +15,17 @@ from reserver.model.records import HOSTNAME, Hold, Placement, Pod, Ref, Template
 from reserver.model.resources import NOTHING, Resources
 from reserver.model.selectors import both, except_nodes
 from reserver.model.status import State, Status
+from reserver.planning.budget import RECHECK
 from reserver.planning.explain import DEBOUNCE, Verdict, absence, status_of
 from reserver.planning.kinds.head import age
 from reserver.planning.kinds.raycluster import GROUP
 from reserver.planning.ledger import Entry, largest, total
+from reserver.planning.phases import phase_of
 from reserver.planning.reservation import Pass, Reservation
-from reserver.planning.siting import Siting, portable
+from reserver.planning.shapes import portable, seen_from
+from reserver.planning.siting import Siting
 
-_CAP_RECHECK = 10.0
+_MOST_AVOIDED = 100
 
 
 def plan_floating(run: Pass, siting: Siting) -> list[Pod]:
@@ -34,16 +37,18 @@ def plan_floating(run: Pass, siting: Siting) -> list[Pod]:
         shape = _shape(reservation.placement, reservation.policy.priority_class)
         kept = _current(run, reservation.holders, reservation.share, shape)
         verdict = Verdict(State.RESTORING, "the standby is waiting for the scheduler")
-        if kept is None:
+        # A standby that the scheduler would put on a node that is no use would be made and deleted without end.
+        cannot_ask = len(siting.avoid) > _MOST_AVOIDED
+        if kept:
+            run.budget.charge(run.key, (reservation.workload, reservation.slot), reservation.share)
+        elif not cannot_ask:
             hold = Hold(reservation.workload, reservation.slot, policy=reservation.policy.source, standby=True)
             if refusal := _create(run, hold, reservation.share, shape, siting.avoid):
                 verdict = Verdict(State.REFUSED, refusal)
-        else:
-            run.budget.charge(run.key, (reservation.workload, reservation.slot), reservation.share)
-            if kept.unschedulable and not any(site.spare and site.node != _home(reservation) for site in siting.sites):
-                other = "other " if reservation.owner else ""
-                reason = f"no {other}node has {_without_slot(reservation.share).describe()} free for the standby"
-                verdict = Verdict(State.UNSCHEDULABLE, reason)
+        if (cannot_ask or (kept and kept.unschedulable)) and not siting.away:
+            other = "other " if reservation.owner else ""
+            reason = f"no {other}node has {_without_slot(reservation.share).describe()} free for the standby"
+            verdict = Verdict(State.UNSCHEDULABLE, reason)
     else:
         run.budget.charge(run.key, (reservation.workload, reservation.slot), NOTHING)
     if reservation.incoming and verdict.state is not State.REFUSED:
@@ -58,7 +63,10 @@ def plan_headroom(run: Pass, workload: Workload, policy: Policy) -> list[Pod]:
     ref = workload.ref
     slots: dict[str, list[Pod]] = {}
     for pod in sorted(run.cluster.holders[ref], key=age):
-        if pod.hold and pod.hold.headroom:
+        node = run.cluster.nodes.get(pod.node)
+        # Headroom on a node that takes no pods is none, and is made again elsewhere.
+        closed = node is not None and not (node.ready and phase_of(node, run.settings, run.timers.now).usable)
+        if pod.hold and pod.hold.headroom and not closed:
             slots.setdefault(pod.hold.slot, []).append(pod)
     suspended = ref.kind == "RayCluster" and not workload.template.replicas
     kept: list[Pod] = []
@@ -110,10 +118,10 @@ def _follow(run: Pass, workload: Workload, template: Template, policy: Policy) -
     if not pods or workload.rolling or template.group:
         size |= template.requests
     source = max(pods, key=age).placement if pods else template.placement
-    placement = portable(source, workload.ref.namespace, run.settings)
+    placement = portable(source, workload.ref.namespace, run.cluster, run.settings)
     # The workload's pods preempt headroom, so it may share their aversions: it is of no use where they cannot go.
-    aversions = [term for term in template.placement.anti_affinity if term.topology_key == HOSTNAME]
-    carried = portable(Placement(affinity=tuple(aversions)), workload.ref.namespace, run.settings).affinity
+    aversions = tuple(term for term in template.placement.anti_affinity if term.topology_key == HOSTNAME)
+    carried = seen_from(workload.ref.namespace, aversions)
     return size.replacing(policy.requests), _shape(replace(placement, anti_affinity=carried), HEADROOM_CLASS)
 
 
@@ -145,7 +153,7 @@ def _create(run: Pass, hold: Hold, size: Resources, shape: Shape, avoid: Iterabl
     slot = (hold.workload, hold.slot)
     if refusal := run.budget.refusal(slot, size):
         run.budget.charge(run.key, slot, NOTHING)
-        run.timers.recheck(_CAP_RECHECK)
+        run.timers.recheck(RECHECK)
         return refusal
     run.budget.charge(run.key, slot, size)
     # The nodes to avoid stay out of the digest: they change with every pod that comes and goes.
@@ -162,10 +170,6 @@ def _current(run: Pass, pods: Iterable[Pod], size: Resources, shape: Shape) -> P
 
 def _shape(placement: Placement, priority_class: str) -> Shape:
     return Shape(placement, priority_class, windows=placement.node_selector.get("kubernetes.io/os") == "windows")
-
-
-def _home(reservation: Reservation) -> str:
-    return reservation.owner.node if reservation.owner else ""
 
 
 def _without_slot(share: Resources) -> Resources:

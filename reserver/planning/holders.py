@@ -12,8 +12,9 @@ from reserver.model.resources import NOTHING, Resources
 from reserver.model.selectors import Record, untolerated
 from reserver.planning.ledger import Entry, Ledger, largest
 from reserver.planning.phases import Phase, is_windows, lasting_taints
-from reserver.planning.reservation import Pass, pinned_shape
+from reserver.planning.reservation import Pass
 from reserver.planning.route import SETTLE
+from reserver.planning.shapes import pinned_shape
 
 OVERLAP = 0.25
 """Seconds for which a claim outlasts the bind that ends it. The scheduler may see the two writes in either order."""
@@ -61,10 +62,14 @@ class Holders:
                 if pod.placement.gated or pod.unschedulable:
                     yield Nominate(pod, self._node.name)
             elif pod.placement.gated:
-                if not want.gated and pod.requests.fits(ledger.open_room + pod.requests):
+                if self._may_run(want) and pod.requests.fits(ledger.open_room + pod.requests):
                     yield Ungate(pod)
                 elif self._run.timers.passed(_GATHERING_HEARTBEAT if _idle(want) else _HEARTBEAT, pod.uid, pod.version):
                     yield Heartbeat(pod)
+
+    def _may_run(self, want: Want) -> bool:
+        """Clearing away a rejected placeholder is paced, and so sets the pace of the next try."""
+        return not want.gated and self._phase is Phase.OPEN and not self.entry.rejected
 
     def _take(self, want: Want) -> Pod | None:
         candidates = [pod for pod in self.surplus if self._serves(pod, want)]
@@ -113,7 +118,7 @@ class Holders:
         # With free room and no rival for it, a spare needs no claim first.
         direct = (
             want.spare
-            and not want.gated
+            and self._may_run(want)
             and reservation.placement is None
             and not entry.had
             and want.size.fits(ledger.open_room)

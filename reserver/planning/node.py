@@ -10,6 +10,7 @@ from reserver.model.actions import Action, Bind, Create, Delete, LiftTaint, Nomi
 from reserver.model.records import Node, Pod, Ref
 from reserver.model.resources import NOTHING
 from reserver.model.status import Notice, State
+from reserver.planning.budget import RECHECK
 from reserver.planning.explain import Verdict, explain, status_of
 from reserver.planning.holders import Holders, held_size, release
 from reserver.planning.ledger import Entry, Ledger, total
@@ -18,7 +19,6 @@ from reserver.planning.reservation import Pass, Reservation
 from reserver.planning.route import SETTLE, Route, Way, choose_route
 from reserver.planning.wants import defers_spare, wants_of
 
-_CAP_RECHECK = 10.0
 _BREAK_ANYWAY = 30.0
 """Seconds after which a Pending owner gets its placeholder's room although no claim could be made to guard it."""
 _BREAK_IF_REFUSED = 2.0
@@ -109,7 +109,7 @@ def _admit(run: Pass, entry: Entry) -> Entry | None:
     run.budget.charge(run.key, slot, held if refusal else wanted | held)
     if not refusal:
         return entry
-    run.timers.recheck(_CAP_RECHECK)
+    run.timers.recheck(RECHECK)
     run.plan.statuses.append(status_of(entry, Verdict(State.REFUSED, refusal)))
     if not held:
         _add(run, reservation.workload, False, [Delete(pod) for pod in entry.rejected])

@@ -55,10 +55,12 @@ def phase_of(node: Node, settings: Settings, now: float) -> Phase:
         return Phase.DEPARTING
     if node.cordoned:
         return Phase.CORDONED
-    if node.ready and not any(_repels(taint) and is_start_up(taint, settings) for taint in node.taints):
-        return Phase.JOINING if _initialising(node) and now < join_deadline(node, settings) else Phase.OPEN
-    waits_for_us = node.ready and any(taint.key == settings.startup_taint for taint in node.taints)
-    return Phase.JOINING if waits_for_us or now < join_deadline(node, settings) else Phase.DOWN
+    recent = now < join_deadline(node, settings)
+    if not node.ready:
+        return Phase.JOINING if recent else Phase.DOWN
+    # An agent that restarts may put its start-up taint back on a node of any age.
+    tainted = any(_repels(taint) and is_start_up(taint, settings) for taint in node.taints)
+    return Phase.JOINING if tainted or (recent and _initialising(node)) else Phase.OPEN
 
 
 def join_deadline(node: Node, settings: Settings) -> float:
@@ -67,7 +69,11 @@ def join_deadline(node: Node, settings: Settings) -> float:
 
 def lasting_taints(node: Node, settings: Settings) -> tuple[Taint, ...]:
     """The taints that the node will still have once it has started."""
-    return tuple(taint for taint in node.taints if taint.key != CORDON and not is_start_up(taint, settings))
+    return tuple(taint for taint in node.taints if is_lasting(taint, settings))
+
+
+def is_lasting(taint: Taint, settings: Settings) -> bool:
+    return taint.key != CORDON and not taint.key.startswith(_DEPARTURE) and not is_start_up(taint, settings)
 
 
 def may_lose_any_taint(node: Node, phase: Phase) -> bool:

@@ -15,7 +15,7 @@ from reserver.planning.demand import Demand
 from reserver.planning.floating import plan_floating, plan_headroom, sweep
 from reserver.planning.kinds import HEADS
 from reserver.planning.node import plan_node
-from reserver.planning.phases import phase_of
+from reserver.planning.phases import Phase, phase_of
 from reserver.planning.reservation import Key, Pass, Plan
 from reserver.planning.revival import plan_revival
 from reserver.planning.timers import Timers
@@ -67,8 +67,11 @@ class Planner:
         old = self.cluster.remove(record)
         if self.started:
             return self._affected(old, None)
-        if isinstance(record, Pod) and record.ref not in self.cluster.saved:
-            self.cluster.forget(record.ref)
+        if isinstance(record, Pod):
+            # A follower remembers a bare Pod for as long as the leader has anything stored for it.
+            cluster, ref = self.cluster, record.hold.workload if record.hold else record.ref
+            if not (ref in cluster.saved or cluster.holders[ref] or cluster.pod(ref)):
+                cluster.forget(ref)
         return ()
 
     def plan(self, key: Key, now: float) -> Plan:
@@ -105,6 +108,8 @@ class Planner:
                 run.plan.steps += (Step(Delete(pod), pod.hold.workload) for pod in stranded if pod.hold)
         else:
             phase = phase_of(node, self.settings, now)
+            if phase is Phase.JOINING and run.timers.passed(self.settings.join_timeout, node.uid, "joining"):
+                phase = Phase.DOWN
             plan_node(run, node, phase, self.demand.on(node, phase))
         calm = not run.plan.steps and all(status.state in (State.HELD, State.WATCHING) for status in run.plan.statuses)
         (self._restless.discard if calm else self._restless.add)(name)
@@ -117,6 +122,7 @@ class Planner:
             if workload is None and (asked.mode is not Mode.OFF or asked.headroom.amount or asked.revive):
                 plan.statuses.append(Status(ref, "", State.REFUSED, demand.refusal(ref)))
         if ref.kind == "Pod":
+            plan.notices += filter(None, [demand.misplaced(ref)] if self.cluster.pod(ref) else [])
             self._plan_bare_pod(run, ref)
             workload, policy = demand.active(ref) or (None, None)
 
@@ -141,7 +147,8 @@ class Planner:
         over = False
         if not revived and (pod is None or (pod.terminal and not pod.deleting)):
             closing = namespace is None or namespace.deleting
-            over = closing or ref not in demand.sitings or run.timers.passed(LINGER, "gone")
+            holds = ref in demand.sitings or bool(cluster.holders[ref])
+            over = closing or not holds or run.timers.passed(LINGER, "gone")
         (demand.lapsed.add if over else demand.lapsed.discard)(ref)
         if over and pod is None and ref not in cluster.saved:
             cluster.forget(ref)

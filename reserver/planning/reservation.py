@@ -11,12 +11,11 @@ from reserver.model.actions import Create, Shape, Step
 from reserver.model.policy import Policy
 from reserver.model.records import Hold, Node, Placement, Pod, Ref
 from reserver.model.resources import Resources
-from reserver.model.selectors import Record, Toleration, only_node
+from reserver.model.selectors import Record
 from reserver.model.settings import Settings
 from reserver.model.status import Notice, Status
 from reserver.planning.budget import Budget
 from reserver.planning.cluster import Cluster
-from reserver.planning.phases import is_windows, lasting_taints
 from reserver.planning.timers import Timers
 
 Key = str | Ref
@@ -89,21 +88,6 @@ class Pass:
 
     def basis(self, priority_class: str) -> str:
         return _digest(priority_class, self.settings.pause_image, self.settings.pause_pull_secret)
-
-
-def pinned_shape(node: Node, priority_class: str, settings: Settings) -> Shape:
-    """Tolerates what the node carries today, but no cordon and no autoscaler's farewell."""
-    keys = sorted({taint.key for taint in lasting_taints(node, settings) if taint.effect == "NoSchedule"})
-    tolerations = (*(Toleration(key, "Exists") for key in keys), Toleration(operator="Exists", effect="NoExecute"))
-    placement = Placement(node_terms=only_node(node.name), tolerations=tolerations)
-    return Shape(with_startup_toleration(placement, settings), priority_class, is_windows(node))
-
-
-def with_startup_toleration(placement: Placement, settings: Settings) -> Placement:
-    if settings.startup_taint is None:
-        return placement
-    tolerations = (*placement.tolerations, Toleration(settings.startup_taint, "Exists"))
-    return msgspec.structs.replace(placement, tolerations=tolerations)
 
 
 def _digest(*parts: object) -> str:

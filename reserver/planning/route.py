@@ -18,6 +18,7 @@ IN_FLIGHT = 1.0
 _SCHEDULERS_TURN = 1.0
 _OUTRANKING_TURN = 3.0
 _CLAIM_OVERDUE = 5.0
+_BLOCKED_RECHECK = 2.0
 _OFFER = 20.0
 """Seconds for which a claim makes way, and then for which it is back. The scheduler's backoff is at most 10."""
 
@@ -48,6 +49,7 @@ def choose_route(run: Pass, node: Node, ledger: Ledger, entry: Entry, pod: Pod) 
         return Route(Way.BIND if run.cluster.binding[pod.uid][1] == node.name else Way.WAIT)
     filters = Filters(run.cluster, pod)
     if obstacle := "it has a scheduling gate" if pod.placement.gated else filters.obstacle(node):
+        timers.recheck(_BLOCKED_RECHECK)  # What blocks it may be on any node, or no pod at all.
         return Route(Way.BLOCKED, obstacle)
     room = ledger.room_for(entry)
     if entry.owner_short or not pod.requests.fits(room):

@@ -8,15 +8,16 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from reserver.model.policy import Mode, Policy
-from reserver.model.records import Placement, Pod, Workload
+from reserver.model.records import Pod, Workload
 from reserver.model.selectors import Record, both
 from reserver.model.settings import Settings
 from reserver.planning.cluster import Cluster
 from reserver.planning.filters import Filters
 from reserver.planning.finder import Finder
 from reserver.planning.kinds.head import Head, share_of
-from reserver.planning.reservation import Reservation, with_startup_toleration
-from reserver.planning.volumes import reaches, topology, volumes_of
+from reserver.planning.reservation import Reservation
+from reserver.planning.shapes import portable
+from reserver.planning.volumes import lasting_claims, reaches, topology, volumes_of
 
 
 class Siting(Record, frozen=True):
@@ -24,20 +25,12 @@ class Siting(Record, frozen=True):
     """The reservations on nodes."""
     floating: Reservation
     """What has no node: an owner without room if `incoming`, a standby without room if `spare`."""
+    away: str = ""
+    """The other node on which its standby is, or is going."""
     avoid: tuple[str, ...] = ()
     """Nodes that the floating standby must keep off."""
     drain_safe: bool | None = None
     searching: bool = False
-
-
-def portable(placement: Placement, namespace: str, settings: Settings) -> Placement:
-    """The part of an owner's placement that a pause pod in another namespace can carry without repelling anyone."""
-    affinity = tuple(
-        term if term.namespaces or term.namespace_selector else replace(term, namespaces=(namespace,))
-        for term in placement.affinity
-    )
-    carried = Placement(placement.node_selector, placement.node_terms, placement.tolerations, affinity)
-    return with_startup_toleration(carried, settings)
 
 
 class Siter:
@@ -58,16 +51,17 @@ class Siter:
         outdated = head.outdated and sample is not head.replacement
         self._share = share_of(sample, template, policy, outdated, head.holders)
         claims = template.volume_claims + head.volume_claims
-        self._pod = sample or Pod(
+        pod = sample or Pod(
             "", namespace, head.slot, labels=template.labels, placement=template.placement, volume_claims=claims
         )
+        self._pod = replace(pod, volume_claims=lasting_claims(cluster, pod))
         volumes = list(volumes_of(cluster, namespace, self._pod.volume_claims))
         self._terms = topology(volumes)
         self._tied = any(volume.local for volume in volumes) or bool(self._pod.pinned)
         self._standby = policy.mode is Mode.STANDBY
         self._same_node = self._tied or bool(policy.same_node)
         self._holders = [pod for pod in head.holders if not pod.deleting]
-        placement = portable(self._pod.placement, namespace, settings)
+        placement = portable(self._pod.placement, namespace, cluster, settings)
         self._blank = Reservation(
             workload.ref,
             head.slot,
@@ -86,33 +80,36 @@ class Siter:
         head = self._head
         home = head.owner.node if head.owner else ""
         expecting = head.owner is None or head.replacement is not None
-        if expecting and (target := self._target()):
-            self._want(target, incoming=True, replacement=head.replacement, alert=self._pod.priority > 0)
+        target = self._target() if expecting else ""
+        homeless = expecting and not target
+        if homeless and head.owner is None:
+            target = self._last_foothold()
+        if target:
+            alert = self._pod.priority > 0
+            self._want(target, incoming=True, replacement=head.replacement, alert=alert, tied=self._tied or homeless)
             home = home or target
-        homeless = expecting and not self._sites
-
         if self._standby and self._same_node and home:
             self._want(home, spare=True)
+
         # Whatever its mode, a head whose node is closing needs room elsewhere before it is evicted.
         endangered = head.owner is not None and not self._finder.is_usable(home)
-        away, floats = "", False
-        elsewhere = not self._tied and (endangered or (self._standby and not (self._same_node and home)))
-        if elsewhere:
-            away = self._away(home, search=not expecting)
-            unborn = homeless and head.replacement is None and not head.leaving
-            floats = not away and (not expecting or unborn)
-            if away:
-                self._want(away, spare=True)
-            if self._standby and home and not endangered and not self._runs_on(away):
-                self._fall_back(home)
-
         loose = tuple(pod for pod in self._holders if not pod.place)
-        # The Unschedulable standby keeps asking for a node until room on one is really claimed.
-        floats |= elsewhere and bool(loose) and not (away and any(pod.place == away for pod in self._holders))
+        away, floats = "", False
+        if not self._tied and (endangered or (self._standby and not (self._same_node and home))):
+            if away := self._away(home, search=not expecting):
+                self._want(away, spare=True)
+            # The Unschedulable standby keeps asking for a node until room on one is really claimed.
+            claimed = bool(away) and any(pod.place == away for pod in self._holders)
+            unborn = homeless and head.replacement is None and not head.leaving
+            floats = not claimed if loose else not away and (not expecting or unborn)
+            if not self._runs_on(away):
+                self._make_do(home, beside=self._standby and self._finder.is_usable(home))
+
         floating = replace(self._blank, holders=loose, incoming=homeless, spare=floats, leaving=head.leaving)
         return Siting(
             tuple(self._sites.values()),
             replace(floating, replacement=head.replacement if homeless else None),
+            away,
             self._avoid(home) if floats and not loose else (),
             drain_safe=self._runs_on(away) if head.owner else None,
             searching=self._searching,
@@ -179,22 +176,34 @@ class Siter:
             return best
         return self._find((home,)) if search else ""
 
-    def _fall_back(self, home: str) -> None:
-        """While no other node has room, room beside the head still covers its abrupt loss."""
+    def _last_foothold(self) -> str:
+        """With nowhere to go, the room on a node that is closed to it now is kept, since the node may open again."""
+        places = (pod.place for pod in (*self._head.leaving, *self._holders))
+        return next((name for name in places if self._may_open(name)), "")
+
+    def _make_do(self, home: str, beside: bool) -> None:
+        """Until a standby runs on another node, keep one whose node may recover, and use room `beside` the head."""
+        old = (
+            pod.node for pod in self._holders if pod.node not in self._sites and pod.node != home and not pod.terminal
+        )
+        if ailing := next((name for name in old if self._may_open(name)), ""):
+            self._want(ailing, spare=True)
         stranded = any(pod.unschedulable and not pod.place for pod in self._holders)
         had_room = any(pod.place == home for pod in (*self._holders, *self._head.leaving))
-        if self._runs_on(home) or ((stranded or had_room) and self._has_room(home)):
+        if beside and (self._runs_on(home) or ((stranded or had_room) and self._has_room(home))):
             self._want(home, spare=True)
+
+    def _may_open(self, name: str) -> bool:
+        """Whether nothing but its taints and its state keep the head off the node."""
+        return self._finder.is_staying(name) and not self._filters.obstacle(self._cluster.nodes[name], taints=())
 
     def _find(self, besides: Collection[str]) -> str:
         self._searching = True
         return self._finder.find(self._share, self._filters, besides, self._before)
 
     def _avoid(self, home: str) -> tuple[str, ...]:
-        strayed = {
-            pod.node for pod in self._holders if pod.node and pod.node != home and self._finder.is_usable(pod.node)
-        }
-        return tuple(sorted({*self._finder.decoys(self._share, self._filters, [home] if home else []), *strayed}))
+        strayed = {pod.node for pod in self._holders if pod.node != home and self._finder.is_usable(pod.node)}
+        return tuple(sorted({*self._finder.decoys(self._share, self._filters, [home]), *strayed}))
 
     def _want(self, name: str, **changes: object) -> None:
         if name not in self._sites:

@@ -17,6 +17,12 @@ def volumes_of(cluster: Cluster, namespace: str, claims: Iterable[str]) -> Itera
             yield volume
 
 
+def lasting_claims(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
+    """The pod's volume claims that its replacement will have too."""
+    claims = ((name, cluster.volume_claims.get((pod.namespace, name))) for name in pod.volume_claims)
+    return tuple(name for name, claim in claims if not (claim and claim.ephemeral))
+
+
 def topology(volumes: Iterable[Volume]) -> tuple[NodeTerm, ...] | None:
     terms = None
     for volume in volumes:

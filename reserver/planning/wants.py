@@ -18,7 +18,7 @@ def wants_of(run: Pass, phase: Phase, ledger: Ledger, entry: Entry, route: Route
     reservation = entry.reservation
     if not reservation.incoming and not entry.spare:
         return []
-    gated = _needs_claims(run, entry, route) or phase is not Phase.OPEN or bool(entry.rejected)
+    gated = _needs_claims(run, entry, route) or (reservation.incoming and phase is not Phase.OPEN)
     wants = []
     if reservation.incoming and not (route and route.way is Way.RELEASE):
         if not entry.owner_short:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from reserver.model.records import Pod, Ref
 from reserver.model.status import State, Status
+from reserver.planning.explain import DEBOUNCE
 
 _LOST = (State.SHORT, State.OUTRANKED, State.UNSCHEDULABLE)
 _LULL = 1.0
@@ -22,6 +23,7 @@ class _Open:
     inherited: bool = False
     """Its replacement was already Pending under the last leader, which will have counted any loss."""
     calm_since: float | None = None
+    refused_since: float | None = None
 
 
 Finished = Callable[[Status, str, float | None], None]
@@ -53,10 +55,8 @@ class HandOvers:
             current.inherited = before is None and bool(after.replacement) and after.replacement not in self._appeared
         current.status, current.calm_since = after, None
         current.best_effort |= after.best_effort
-        if after.replacement and after.state in _LOST and not current.lost:
-            current.lost = True
-            if not current.inherited:
-                self._finished(after, "lost", None)
+        if after.state in _LOST:
+            self._lose(current)
 
     def pod_changed(self, workload: Ref, pod: Pod, now: float, gone: bool = False) -> None:
         if pod.waiting and not gone:
@@ -77,12 +77,22 @@ class HandOvers:
     def tick(self, now: float) -> None:
         for workload, slots in list(self._open.items()):
             for slot, each in list(slots.items()):
+                if each.status.state is State.REFUSED and not each.status.guarded and each.status.replacement:
+                    each.refused_since = each.refused_since or now
+                    if now - each.refused_since >= DEBOUNCE:
+                        self._lose(each)
                 if each.calm_since is not None and now - each.calm_since >= _LULL:
                     # A Deployment's pods fill each other's vacancies, so any landing may be this one's.
                     filled = workload.kind == "Deployment" and self._landed.get(workload, -1) >= each.since
                     self._close(workload, slot)
                     if not each.lost and not filled:
                         self._finished(each.status, "cancelled", None)
+
+    def _lose(self, each: _Open) -> None:
+        if each.status.replacement and not each.lost:
+            each.lost = True
+            if not each.inherited:
+                self._finished(each.status, "lost", None)
 
     def _slot_of(self, workload: Ref, pod: Pod) -> str | None:
         slots = self._open.get(workload, {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -108,9 +109,11 @@ class Metrics(Collector):
         invalid = GaugeMetricFamily(
             "reserver_invalid_annotations", "Annotations that cannot be used.", labels=_WORKLOAD
         )
-        for notices in self.board.notices.copy().values():
-            if count := sum(notice.reason == "InvalidAnnotation" for notice in notices):
-                invalid.add_metric(labels(notices[0].about), count)
+        notices = {notice for each in self.board.notices.copy().values() for notice in each}
+        for ref, count in collections.Counter(
+            each.about for each in notices if each.reason == "InvalidAnnotation"
+        ).items():
+            invalid.add_metric(labels(ref), count)
         depth = GaugeMetricFamily("reserver_queue_depth", "Keys that are due.", labels=["lane"])
         for lane, length in self.queue_depths().items():
             depth.add_metric([lane], length)

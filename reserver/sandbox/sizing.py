@@ -35,7 +35,7 @@ def effective_requests(spec: Mapping[str, Any]) -> Counter[str]:
         total[resource] = value
     total += _thousandths(spec.get("overhead"))
     # Quantities are added up first, and rounded last.
-    return Counter({name: value if name == "cpu" else -(-value // 1000) for name, value in total.items()}, pods=1)
+    return Counter({name: value if name == "cpu" else -(-value // 1000) for name, value in total.items()} | {"pods": 1})
 
 
 def _requests(holder: Mapping[str, Any]) -> Counter[str]:

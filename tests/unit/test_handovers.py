@@ -60,3 +60,11 @@ def test_a_new_leader_finishes_an_inherited_hand_over_but_does_not_count_its_los
     tracker.status_changed(inherited, replace(inherited, state=state), 10.1)
     land(tracker)
     assert outcomes == expected
+
+
+def test_a_hand_over_that_a_cap_refused_is_lost_if_its_pod_stays_pending():
+    tracker, outcomes = follow(CALM, replace(BUSY, state=State.REFUSED, replacement="new"))
+    tracker.tick(11.0)
+    assert outcomes == []
+    tracker.tick(15.0)
+    assert outcomes == [("lost", None)]

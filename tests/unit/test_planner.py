@@ -8,24 +8,15 @@ from reserver.model.records import Namespace, Node, Placement, Pod, Ref, SavedPo
 from reserver.model.selectors import Taint, only_node
 from reserver.model.settings import Settings
 from reserver.planning.planner import LINGER, Planner
-from tests.unit.world import World, size
+from tests.unit.world import NOT_READY, World, size
 
 
 def full_node(reserve, cpu=4, priority=0, **settings):
     world = World(**settings)
     world.add_node("a", cpu)
     ref = world.add_workload("DaemonSet", "agent", 1, reserve, priority=priority)
-    world.settle(quiet=2)
-    world.start_backlog()
-    world.settle(quiet=2)
+    world.fill()
     return world, ref
-
-
-def run_for(world, seconds):
-    end = world.now + seconds
-    while world.now < end:
-        world.catch_up(2)
-        world.now = max(world.now, min(*world.due.values(), end)) if not any(world.queues.values()) else world.now
 
 
 def test_a_claim_gets_heartbeats_for_as_long_as_its_owner_takes_to_stop():
@@ -33,18 +24,18 @@ def test_a_claim_gets_heartbeats_for_as_long_as_its_owner_takes_to_stop():
     world.delete(*world.select(controller=ref))
     world.writes.clear()
 
-    run_for(world, 61)
+    world.run_for(61)
 
     assert [type(action) for _, action in world.writes] == [actions.Create] + [actions.Heartbeat] * 12
 
 
 def test_a_spare_gathers_in_spells_and_lets_go_in_between():
     world, ref = full_node("on-restart", gather_timeout=10, gather_retry=100)
-    world.set_workload(world.workloads[ref], annotations={"reserver.dev/reserve": "standby"})
+    world.annotate(ref, reserve="standby")
 
     held = []
     for seconds in (5, 10, 90, 10):
-        run_for(world, seconds)
+        world.run_for(seconds)
         held.append(len(world.holders()))
 
     assert held == [1, 0, 0, 1]
@@ -91,7 +82,7 @@ def test_ahead_of_a_surge_an_owner_that_could_preempt_gets_a_claim_for_its_place
     world, ref = full_node("standby", priority=1000)
 
     world.set_workload(world.workloads[ref], revision="1", surges=True)
-    run_for(world, 2)
+    world.run_for(2)
 
     assert [(pod.placement.gated, pod.nominated) for pod in world.holders()] == [(True, "a")]
     assert world.free("a")["cpu"] == 1000
@@ -102,24 +93,22 @@ def test_a_taint_of_ones_own_naming_can_be_declared_transient():
         world = World(transient_taint=declared)
         world.add_workload("DaemonSet", "agent", 1, "on-restart")
         world.add_node("a", 4, ready=False, taints=(Taint("example.com/booting", "NoSchedule"),))
-        run_for(world, 1)
+        world.run_for(1)
         assert len(world.holders()) == claims
 
 
 def test_a_bare_pod_that_nobody_creates_again_frees_its_room():
     world = World()
     world.add_node("a", 4)
-    workload = replace(world.workloads.pop(world.add_workload("Pod", "head", 2, "on-restart")))
-    world.new_leader()
-    pod = world.add_pod("apps", "head", requests=size(2), node="a", workload=workload)
+    pod = world.add_bare_pod("head", 2, "on-restart", node="a")
     world.catch_up()
     world.delete(pod)
     world.stop_pods_in_time()
     world.stop_pods_in_time()
 
-    run_for(world, LINGER - 5)
+    world.run_for(LINGER - 5)
     assert [pod.node for pod in world.holders()] == ["a"]
-    run_for(world, 10)
+    world.run_for(10)
     assert not world.holders() and not world.planner.cluster.departed and not world.board.totals
 
 
@@ -162,3 +151,72 @@ def test_a_head_moves_into_its_standby_on_a_node_that_could_never_hold_a_second_
     world.settle(quiet=2)
 
     assert world.select(controller=ref, node=standby.node)
+
+
+def test_a_start_up_taint_that_returns_to_an_old_node_in_a_hand_over_costs_no_room():
+    world, ref = full_node("standby")
+    world.now += 10 * world.settings.join_timeout
+    world.delete(*world.select(controller=ref))
+    world.taint("a", Taint("node.cilium.io/agent-not-ready", "NoSchedule"))
+    world.settle(quiet=5)
+
+    world.taint("a")
+    world.settle(quiet=5)
+
+    assert world.states(ref) == {"Held": 1}
+
+
+def test_a_placeholder_stays_as_it_is_while_its_node_is_briefly_not_ready():
+    world, _ = full_node("standby")
+    world.writes.clear()
+    world.taint("a", NOT_READY, ready=False, ready_changed=world.now)
+    world.run_for(60)
+    assert not world.writes
+
+
+def test_a_bad_value_keeps_all_of_the_room_through_a_change_of_leader():
+    world = World()
+    world.add_node("a", 8)
+    ref = world.add_workload("StatefulSet", "db", 1, "standby", placement="same-node")
+    for value in ("0", "3", "3x"):
+        world.annotate(ref, headroom=value)
+        world.settle(quiet=2)
+    before = world.holders()
+
+    world.new_leader()
+    world.settle(quiet=2)
+
+    assert len(before) == 4 and world.holders() == before
+
+
+def test_annotations_in_a_pod_template_are_one_problem_of_its_controller_and_hold_nothing():
+    world = World()
+    world.add_node("a", 8)
+    job = Ref("Job", "apps", "batch")
+    pods = [world.add_bare_pod(f"batch-{index}", 1, "standby", node="a", controller=job) for index in range(3)]
+    world.delete(pods[0])
+    world.settle(quiet=2)
+
+    assert {notice.about for notices in world.board.notices.values() for notice in notices} == {job}
+    assert not world.writes and not world.board.totals and not world.planner.cluster.departed
+
+
+def test_a_follower_remembers_a_deleted_bare_pod_for_as_long_as_its_room_is_held():
+    world = World()
+    world.add_node("a", 4)
+    pod = world.add_bare_pod("head", 2, "on-restart", node="a")
+    world.delete(pod)
+    world.catch_up()
+    world.planner.stop()
+    world.stop_pods()
+    world.stop_pods()
+    world.deliver()
+
+    world.due = dict.fromkeys(world.planner.start(), world.now)
+    world.run_for(5)
+    [claim] = world.holders()
+
+    world.planner.stop()
+    world.remove(claim)
+    world.deliver()
+    assert not world.planner.cluster.departed

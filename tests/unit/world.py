@@ -71,6 +71,30 @@ class World:
     def set_workload(self, workload, **changes):
         self.workloads[workload.ref] = self._emit(replace(workload, **changes))
 
+    def set_template(self, ref, **changes):
+        self.set_workload(self.workloads[ref], template=replace(self.workloads[ref].template, **changes))
+
+    def annotate(self, ref, **annotations):
+        changed = {f"reserver.dev/{key}": value for key, value in annotations.items()}
+        self.set_workload(self.workloads[ref], annotations=self.workloads[ref].annotations | changed)
+
+    def add_bare_pod(self, name, cpu, reserve, **fields):
+        pod = self.add_pod("apps", name, requests=size(cpu), **fields)
+        return self.put(
+            pod, workload=Workload(pod.ref, pod.uid, {"reserver.dev/reserve": reserve}, Template(size(cpu)))
+        )
+
+    def taint(self, name, *taints, **changes):
+        self.set_node(self.nodes[name], taints=taints, **changes)
+        self.schedule()
+
+    def fill(self):
+        """Come to rest, and then let the backlog take whatever is free."""
+        self.run_controllers()
+        self.settle(quiet=2)
+        self.start_backlog()
+        self.settle(quiet=2)
+
     def start_backlog(self):
         self.backlog = True
         self._emit(self._waiting)
@@ -151,6 +175,7 @@ class World:
     def _spawn(self, workload, name=None, **fields):
         labels = dict.fromkeys(REVISION_LABELS, workload.revision)
         name = name or f"{workload.ref.name}-{next(self._ids)}"
+        fields = {"placement": workload.template.placement, "volume_claims": workload.template.volume_claims, **fields}
         requests, priority = workload.template.requests, self.priorities[workload.ref]
         self.add_pod(
             "apps", name, controller=workload.ref, labels=labels, requests=requests, priority=priority, **fields
@@ -243,6 +268,14 @@ class World:
                 calm_since = self.now
             elif not any(self.queues.values()):
                 self.now = max(self.now, min(*self.due.values(), calm_since + quiet, deadline))
+
+    def run_for(self, seconds):
+        """Only reserver and the scheduler run."""
+        end = self.now + seconds
+        while self.now < end:
+            self.catch_up(2)
+            if not any(self.queues.values()):
+                self.now = max(self.now, min(*self.due.values(), end))
 
     def stop_pods_in_time(self):
         """A real pod takes long enough to stop for a controller that is running to react."""

@@ -1,0 +1,224 @@
+"""Latency, rollouts and writes on a real control plane of 1,000 nodes and 30,000 pods."""
+
+import argparse
+import asyncio
+import gc
+import sys
+import time
+from collections import Counter
+from statistics import median
+
+from reserver.sandbox import manifests as m
+from reserver.sandbox.api import bounded
+from reserver.sandbox.cluster import sandbox
+from reserver.sandbox.scene import Scene
+from tests.benchmarks.common import heavy, memory_mib, percentile, placed, save, say, verdicts
+from tests.benchmarks.probe import Probe
+
+FILLERS, RESTARTS = 24, 20
+BY_TENTHS = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
+WAYS = {
+    "stock, empty node": {},
+    "priority alone": {"priority_class": "system-node-critical"},
+    "on-restart": {"reserve": "on-restart"},
+    "standby": {"reserve": "standby"},
+}
+
+
+class Census:
+    """Counts running pods as the watch goes by, because scanning 30,000 of them would disturb what is measured."""
+
+    def __init__(self, cluster):
+        self.running, self._counted = Counter(), {}
+        cluster.pods.listeners.append(self._observe)
+
+    def _observe(self, pod, gone):
+        if key := self._counted.pop(pod.uid, None):
+            self.running[key] -= 1
+        if pod.running and not gone:
+            key = self._counted[pod.uid] = pod.labels.get("revision") or pod.app or pod.role
+            self.running[key] += 1
+
+    async def reaches(self, key, count, timeout=600):
+        async with asyncio.timeout(timeout):
+            while self.running[key] < count:
+                await asyncio.sleep(0.05)
+
+
+async def roll_out(scene, census, nodes, revision, **options):
+    began = time.monotonic()
+    await scene.apply(
+        heavy(m.daemonset("agent", cpu="1", pool="big", strategy=BY_TENTHS, labels={"revision": revision}, **options))
+    )
+    await census.reaches(revision, len(nodes))
+    say(f"rolled out {revision} in {time.monotonic() - began:.1f} s")
+    return time.monotonic() - began
+
+
+async def start_probe(scene, name, way):
+    node = await scene.add_node(name)
+    await scene.apply(heavy(m.daemonset(name, cpu="1", node=node, **WAYS[way])))
+    probe = Probe(scene, name, node)
+    assert await probe.owner() and await probe.rest(placeholders=way == "standby")
+    await asyncio.sleep(0.5)
+    return probe, await scene.fill(node, size="1") if WAYS[way] else None
+
+
+async def restarts(scene, probes):
+    """Each way in turn, so that all four meet the same conditions."""
+    samples = {way: [] for way in WAYS}
+    writes = {way: [] for way in WAYS}
+    for _ in range(RESTARTS):
+        for way, (probe, backlog) in probes.items():
+            if way == "priority alone":  # The backlog must be ready to compete, or there is nothing to preempt.
+                await backlog.clear()
+                await backlog.replenish()
+            since = time.time()
+            samples[way].append(await probe.restart())
+            assert await probe.rest(placeholders=way == "standby")
+            writes[way].append((since, time.time()))
+    sent = scene.writes(resource="pods")
+    counts = {way: max(sum(a <= write.time <= b for write in sent) for a, b in spans) for way, spans in writes.items()}
+    return samples, counts
+
+
+async def opt_in(scene, census, nodes, probes):
+    """Two DaemonSets turn to `standby` on every node, while others restart."""
+    samples, began = [], time.monotonic()
+    placeholders = census.running["placeholder"] + 2 * len(nodes) - 1  # A restart takes the one `standby` probe's away.
+
+    async def keep_restarting(probe, way):
+        while census.running["placeholder"] < placeholders:
+            samples.append(await probe.restart())
+            assert await probe.rest(placeholders=way == "standby")
+
+    for name in ("logs", "metrics"):
+        await scene.annotate("DaemonSet", name, {"reserver.dev/reserve": "standby"})
+    async with asyncio.timeout(600):
+        await asyncio.gather(*(keep_restarting(probe, way) for way, probe in probes))
+    say(f"{2 * len(nodes)} placeholders in {time.monotonic() - began:.0f} s, beside {len(samples)} restarts")
+    return samples, time.monotonic() - began
+
+
+async def measure(scene, size):
+    cluster, census = scene.cluster, Census(scene.cluster)
+    nodes = await scene.add_nodes(size, "big", cpu="8", pool="big")
+    say(f"{size} nodes")
+    await scene.apply(*(heavy(m.daemonset(name, cpu="500m", pool="big")) for name in ("logs", "metrics")))
+    await roll_out(scene, census, nodes, "first")
+    await bounded(
+        scene.api.create(placed(f"filler-{i}-{node}", node, "100m")) for node in nodes for i in range(FILLERS)
+    )
+    await census.reaches("filler", size * FILLERS)
+    say("filled")
+    stock = await roll_out(scene, census, nodes, "stock")
+
+    controller = await scene.start_controller()
+    probes = {way: await start_probe(scene, f"probe{index}", way) for index, way in enumerate(WAYS)}
+    extra = [("on-restart", (await start_probe(scene, "extra", "on-restart"))[0])]
+    busy, opt_in_seconds = await opt_in(
+        scene, census, nodes, [(way, probes[way][0]) for way in ("on-restart", "standby")] + extra
+    )
+
+    # 8 CPU less the DaemonSets (2), their placeholders (1) and the fillers.
+    await census.reaches("placeholder", 2 * size + 1)
+    await bounded(scene.api.create(placed(f"plug-{node}", node, f"{5000 - 100 * FILLERS}m", "plug")) for node in nodes)
+    await census.reaches("plug", size)
+    calm, writes = await restarts(scene, probes)
+    say("restarted")
+
+    await bounded(scene.api.create(m.pod(f"task-{i}", cpu="1", pool="big", labels={"app": "task"})) for i in range(50))
+    await scene.annotate("DaemonSet", "agent", {"reserver.dev/reserve": "on-restart"})
+    await controller.until(lambda metrics: metrics.states(name="agent") == {"Watching": size}, "the agent", 120)
+    await asyncio.sleep(2)
+    since = time.time()
+    await asyncio.sleep(5)
+    idle = [write for write in scene.writes(since) if write.name not in ("reserver", "reserver-claims")]
+    protected = await roll_out(scene, census, nodes, "protected", reserve="on-restart")
+
+    sample = await cluster.api.client.request("GET", await scene.api.path("Pod", f"plug-{nodes[0]}"))
+    return {
+        "nodes": size,
+        "pods": len(cluster.pods.select()),
+        "pod_bytes": len(sample),
+        "created_to_bound": {way: [each.created_to_bound for each in found] for way, found in calm.items()},
+        "to_claim": {
+            "calm": [each.terminating_to_claim for way in ("on-restart", "standby") for each in calm[way]],
+            "during opt-in": [each.terminating_to_claim for each in busy],
+        },
+        "lost_during_opt_in": sum(each.created_to_bound is None for each in busy),
+        "opt_in_seconds": opt_in_seconds,
+        "rollout_seconds": {"stock": stock, "protected": protected},
+        "rollout_lost": census.running["task"],
+        "harmed": sum(harm.pod.node != probes["priority alone"][0].node for harm in scene.harm()),
+        "preempted_by_priority": sum(harm.pod.node == probes["priority alone"][0].node for harm in scene.harm()),
+        "writes": {way: writes[way] for way in ("on-restart", "standby")} | {"idle": len(idle)},
+        "peak_mib": memory_mib(controller.process.pid, "VmHWM"),
+    }
+
+
+def judge(results):
+    bound = {way: median(values) * 1000 for way, values in results["created_to_bound"].items()}
+    stock, priority = bound["stock, empty node"], bound["priority alone"]
+    rows = []
+    for way, budget in (("on-restart", 4), ("standby", 9)):
+        ours = bound[way]
+        rows += [
+            (
+                f"{way}: created to bound against stock",
+                f"{ours:.1f} / {stock:.1f} ms = {ours / stock:.2f}x",
+                "2x",
+                ours <= 2 * stock,
+            ),
+            (
+                f"{way}: faster than priority alone",
+                f"{priority:.0f} / {ours:.1f} ms = {priority / ours:.0f}x",
+                "25x",
+                priority >= 25 * ours,
+            ),
+            (f"{way}: writes", results["writes"][way], budget, results["writes"][way] <= budget),
+        ]
+    for name, values in results["to_claim"].items():
+        late = [1e9 if value is None else value * 1000 for value in values]
+        p99 = percentile(late, 0.99)
+        rows.append(
+            (
+                f"terminating to claim, {name}",
+                f"p99 {p99:.0f} ms, median {median(late):.0f} ms of {len(late)}",
+                "100 ms",
+                p99 <= 100,
+            )
+        )
+    seconds = results["rollout_seconds"]
+    ratio = seconds["protected"] / seconds["stock"]
+    lost = results["rollout_lost"] + results["lost_during_opt_in"] + results["harmed"]
+    rows += [
+        (
+            "rolling update",
+            f"{seconds['protected']:.1f} / {seconds['stock']:.1f} s = {ratio:.2f}x",
+            "1.25x",
+            ratio <= 1.25,
+        ),
+        ("shares lost and pods harmed", lost, 0, not lost),
+        ("writes when idle", results["writes"]["idle"], 0, not results["writes"]["idle"]),
+    ]
+    return verdicts(rows)
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    size = parser.parse_args().nodes
+    gc.disable()  # A collection over this process's copy of every pod would be timed as the cluster's delay.
+    async with sandbox() as cluster:
+        # The whole cluster is thrown away, so the scene is never emptied pod by pod.
+        scene = Scene(cluster, "bench", ())
+        await scene.add_namespace(scene.namespace)
+        results = await measure(scene, size)
+        save("live", results)
+        met = judge(results)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

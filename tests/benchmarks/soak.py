@@ -1,0 +1,172 @@
+"""A thousand hand-overs under a churning backlog, with new nodes and drains. Then forced deletions and `--no-bind`."""
+
+import argparse
+import asyncio
+import itertools
+import random
+import sys
+from collections import Counter
+
+from reserver.sandbox import manifests as m
+from reserver.sandbox.api import bounded
+from reserver.sandbox.cluster import sandbox
+from reserver.sandbox.scene import open_scene
+from tests.benchmarks.common import memory_mib, save, say, verdicts
+from tests.benchmarks.probe import Probe
+
+NODES, BACKLOG, RESTARTS_A_NODE = 8, 12, 45
+DAEMONS = {
+    "standby": {"reserve": "standby"},
+    "on-restart": {"reserve": "on-restart"},
+    "critical": {"reserve": "on-restart", "priority_class": "system-node-critical"},
+}
+PATIENCE = 12
+"""Seconds after which a replacement counts as lost. It is longer than the scheduler's longest backoff."""
+
+
+class Soak:
+    """A node has room for four shares of 1 CPU and six tasks of 500m.
+
+    At most one task ends on a node during a hand-over there, so churn cannot make up for a lost share.
+    """
+
+    def __init__(self, scene):
+        self.scene, self.counts, self.chance = scene, Counter(), random.Random(1)
+        self._numbers = itertools.count()
+
+    async def feed_backlog(self):
+        while True:
+            missing = BACKLOG - len(self.scene.pods("task", waiting=True))
+            tasks = (m.pod(f"task-{next(self._numbers)}", cpu="500m", labels={"app": "task"}) for _ in range(missing))
+            await bounded(map(self.scene.api.create, tasks))
+            await asyncio.sleep(0.3)
+
+    async def join(self):
+        node = await self.scene.add_node(f"node{next(self._numbers)}", cpu="7", ready=False)
+        probes = {name: Probe(self.scene, name, node) for name in DAEMONS}
+        await asyncio.sleep(1)
+        await self.scene.set_ready(node)
+        for name, probe in probes.items():
+            landed = await probe.owner(PATIENCE) and await probe.rest(name == "standby", PATIENCE)
+            self.counts["new node", "kept" if landed else "lost"] += 1
+        return node, probes
+
+    async def retire(self, node, probes):
+        drained = await self.scene.cluster.kubectl("drain", node, "--ignore-daemonsets", "--force", check=False)
+        self.counts["drain", "lost" if drained.returncode or self.scene.held(node=node) else "kept"] += 1
+        for probe in probes.values():
+            probe.close()
+        await self.scene.remove_node(node)
+
+    async def end_tasks(self, node, count):
+        tasks = self.scene.pods("task", node=node, running=True)
+        await bounded(self.scene.delete(task) for task in self.chance.sample(tasks, min(count, len(tasks))))
+
+    async def hand_over(self, route, name, probe, grace=None):
+        """Returns whether the node is as it was before."""
+        kept = (await probe.restart(grace, PATIENCE)).created_to_bound is not None
+        self.counts[route, "kept" if kept else "lost"] += 1
+        restored = kept and await probe.rest(name == "standby", PATIENCE if route == "graceful" else 1.5)
+        if kept and name == "standby":
+            self.counts[f"{route}: placeholder", "kept" if restored else "lost"] += 1
+        return restored
+
+    async def graceful(self, target):
+        """One node after another: it joins, its DaemonSets restart singly and together, and it is drained."""
+        while self.total("graceful") < target:
+            node, probes = await self.join()
+            goal, done = self.chance.randint(RESTARTS_A_NODE // 2, RESTARTS_A_NODE * 2), 0
+            while done < goal and self.total("graceful") < target:
+                names = self.chance.sample(sorted(DAEMONS), self.chance.randint(1, 3))
+                steps = [self.hand_over("graceful", name, probes[name]) for name in names]
+                done += len(names)
+                if not all((await asyncio.gather(self.end_tasks(node, self.chance.randint(0, 1)), *steps))[1:]):
+                    break
+            await self.retire(node, probes)
+
+    async def risky(self, node, probes, route, name, grace, count):
+        """A route that can lose room. Tasks then end until the gathering claims have won it back."""
+        for _ in range(count):
+            await self.scene.until(lambda: len(self.scene.pods("task", node=node, running=True)) == 6, "a full node")
+            if not await self.hand_over(route, name, probes[name], grace):
+                async with asyncio.timeout(180):
+                    while not (await probes[name].owner(0.1) and await probes[name].rest(name == "standby", 1.5)):
+                        await self.end_tasks(node, 2)
+                        await asyncio.sleep(1)
+
+    def total(self, route):
+        return self.counts[route, "kept"] + self.counts[route, "lost"]
+
+
+async def run(scene, target, each):
+    soak, memory = Soak(scene), []
+    await scene.apply(*(m.daemonset(name, cpu="1", **options) for name, options in DAEMONS.items()))
+    controller = await scene.start_controller()
+    feeding = asyncio.create_task(soak.feed_backlog())
+    workers = asyncio.gather(*(soak.graceful(target) for _ in range(NODES)))
+    while not workers.done():
+        await asyncio.wait([workers], timeout=10)
+        memory.append((soak.total("graceful"), memory_mib(controller.process.pid)))
+        say("{} hand-overs, {:.1f} MiB".format(*memory[-1]))
+    workers.result()
+    await asyncio.sleep(3)
+    leaked = len(scene.held())
+    reported_lost = (await controller.metrics()).value("reserver_handovers_total", outcome="lost")
+
+    nodes = await asyncio.gather(*(soak.join() for _ in range(NODES)))
+    routes = [("forced, standby", "standby", 0), ("forced, on-restart", "on-restart", 0)]
+    routes += [("--no-bind, standby", "standby", None), ("--no-bind, on-restart", "on-restart", None)]
+    routes += [("--no-bind, critical", "critical", None)]
+    for route, name, grace in routes:
+        if route == "--no-bind, standby":
+            await controller.terminate()
+            await scene.start_controller("--no-bind")
+        await asyncio.gather(*(soak.risky(*node, route, name, grace, each) for node in nodes))
+        say(f"{route}: kept {soak.counts[route, 'kept']} of {soak.total(route)}")
+    feeding.cancel()
+
+    counts = {route: [soak.counts[route, "kept"], soak.total(route)] for route, _ in soak.counts}
+    return {
+        "kept_of": counts,
+        "harmed": len(scene.harm()),
+        "leaked": leaked,
+        "reported_lost": reported_lost,
+        "memory": memory,
+    }
+
+
+def judge(results):
+    for route, (kept, total) in results["kept_of"].items():
+        print(f"{route}: {kept} of {total}")
+    promised = [counts for route, counts in results["kept_of"].items() if not route.startswith(("forced", "--no-bind"))]
+    lost = sum(total - kept for kept, total in promised) + results["reported_lost"]
+    sizes = [size for _, size in results["memory"]]
+    growth = sizes[-1] - sizes[len(sizes) // 4]
+    return verdicts(
+        [
+            ("lost", lost, 0, not lost),
+            ("user pods preempted or rejected", results["harmed"], 0, not results["harmed"]),
+            ("pods leaked", results["leaked"], 0, not results["leaked"]),
+            (
+                "memory over the last three quarters",
+                f"{growth:+.1f} MiB, to {sizes[-1]:.1f}",
+                "within 2 MiB",
+                growth <= 2,
+            ),
+        ]
+    )
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hand-overs", type=int, default=1000)
+    parser.add_argument("--each", type=int, default=4, help="trials of each other route on each of 8 nodes")
+    arguments = parser.parse_args()
+    async with sandbox() as cluster, open_scene(cluster, "soak") as scene:
+        results = await run(scene, arguments.hand_overs, arguments.each)
+    save("soak", results)
+    return 0 if judge(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

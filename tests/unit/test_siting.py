@@ -1,0 +1,121 @@
+"""Where a head's room is held when nodes are closed, ailing or of no use to it."""
+
+import pytest
+
+from reserver.model.records import HOSTNAME, HostPort, Placement, Volume, VolumeClaim
+from reserver.model.selectors import PodTerm, Selector, Taint, Toleration, only_node
+from tests.unit.world import CORDON, NOT_READY, World
+
+
+def head_on(sizes, reserve="standby", kind="StatefulSet", **annotations):
+    world = World()
+    for name, cpu in sizes.items():
+        world.add_node(name, cpu)
+    return world, world.add_workload(kind, "head", 2, reserve, **annotations)
+
+
+def test_a_head_evicted_under_pressure_gets_its_standby_when_the_pressure_ends():
+    world, ref = head_on({"a": 6}, placement="same-node")
+    world.fill()
+    world.taint("a", Taint("node.kubernetes.io/disk-pressure", "NoSchedule"))
+    world.remove(*world.select(controller=ref))
+    world.settle()
+
+    world.taint("a")
+    world.settle(quiet=5)
+
+    assert world.select(controller=ref, node="a")
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_a_drained_head_with_nowhere_to_go_is_first_in_after_the_uncordon(kind):
+    world, ref = head_on({"a": 4, "b": 1}, "on-restart", kind)
+    world.fill()
+    world.taint("a", CORDON, cordoned=True)
+    for pod in world.select(node="a"):
+        world.delete(pod)
+    world.settle()
+    assert not world.select(node="a")
+
+    world.taint("a", cordoned=False)
+    world.settle(quiet=5)
+
+    assert world.select(controller=ref, node="a") and not world.holders()
+
+
+def test_a_standby_outlasts_a_short_outage_of_its_node():
+    world, ref = head_on({"a": 2, "b": 2})
+    world.fill()
+    [standby] = world.holders()
+
+    world.taint(standby.node, NOT_READY, ready=False, ready_changed=world.now)
+    world.run_for(5)
+    assert [status.drain_safe for status in world.board.statuses(ref)] == [False]
+    world.taint(standby.node, ready=True, ready_changed=world.now)
+    world.run_for(5)
+
+    assert world.holders() == [standby] and world.states(ref) == {"Held": 1}
+
+
+def test_the_standby_of_a_head_that_tolerates_everything_stays_off_a_cordoned_node():
+    world, ref = head_on({"a": 2})
+    world.set_template(ref, placement=Placement(tolerations=(Toleration(operator="Exists"),)))
+    world.run_controllers()
+    world.add_node("b", 4, cordoned=True, taints=(CORDON,))
+
+    world.settle()
+
+    assert [pod.unschedulable for pod in world.holders()] == [True]
+
+
+@pytest.mark.parametrize(("nodes", "standbys"), [(25, 1), (101, 0)])
+def test_many_roomy_nodes_that_the_head_cannot_use_cause_no_loop(nodes, standbys):
+    world, ref = head_on({"a": 2})
+    world.set_template(ref, placement=Placement(anti_affinity=(PodTerm("zone", Selector({"app": "peer"})),)))
+    world.run_controllers()
+    for index in range(nodes):
+        world.add_node(f"n{index}", 4, labels={HOSTNAME: f"n{index}", "zone": "b"})
+    world.add_pod("apps", "peer", node="n0", labels={"app": "peer"})
+
+    world.run_for(3)
+
+    assert len(world.writes) == standbys and world.states(ref) == {"Unschedulable": 1}
+
+
+def test_a_blocked_replacement_is_looked_at_again_without_any_event():
+    world, ref = head_on({"a": 2}, "on-restart")
+    ports = Placement(host_ports=(HostPort("TCP", "0.0.0.0", 80),))
+    world.set_template(ref, placement=ports, volume_claims=("data",))
+    world.fill()
+    world.add_pod("apps", "squatter", node="a", placement=ports)
+    for record in (Volume("pv", only_node("a"), local=True), VolumeClaim("apps", "data", "pv")):
+        world.planner.put(record)
+    world.delete(*world.select(controller=ref))
+
+    world.settle()
+
+    assert world.states(ref) == {"Blocked": 1} and world.due["a"] < world.now + 5
+
+
+@pytest.mark.parametrize(("ephemeral", "node"), [(False, "a"), (True, "b")])
+def test_a_local_volume_ties_a_head_unless_it_goes_with_its_pod(ephemeral, node):
+    world, ref = head_on({"a": 8, "b": 8})
+    world.set_template(ref, volume_claims=("data",))
+    world.run_controllers()
+    for record in (Volume("pv", only_node("a"), local=True), VolumeClaim("apps", "data", "pv", ephemeral=ephemeral)):
+        world.planner.put(record)
+
+    world.settle()
+
+    assert [pod.node for pod in world.holders()] == [node]
+
+
+def test_headroom_leaves_a_node_that_is_down():
+    world, ref = head_on({"a": 8}, "off", "Deployment", headroom="2")
+    world.settle(quiet=2)
+    world.add_node("b", 8)
+
+    world.taint("a", NOT_READY, ready=False, ready_changed=world.now)
+    world.settle(quiet=2)
+
+    assert [pod.node for pod in world.holders(ref)] == ["b", "b"]
