@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 
 from reserver import __version__
 from reserver.control.store import Store
@@ -61,7 +62,8 @@ class Controller:
         return not self._broken
 
     async def _campaign(self) -> None:
-        await self.store.until(lambda: self.store.synced, None)
+        with _long_lived():
+            await self.store.until(lambda: self.store.synced, None)
         log.info("synced", extra={"pods": len(self.store.planner.cluster.pods)})
         if self._settings.dry_run:
             await Term(self._client, self.store, self.metrics, lambda: False).run()
@@ -71,6 +73,18 @@ class Controller:
             term = Term(self._client, self.store, self.metrics, lambda: self._elector.leading)
             (await _first({"term": term.run(self._elector.after_a_crash), "lease": self._elector.hold()})).result()
             log.warning("lost the lease")
+
+
+@contextmanager
+def _long_lived() -> Iterator[None]:
+    """Keep what is built in this block out of full garbage collections, which a large cache would make slow."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 2**30)
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 async def _first(work: dict[str, Coroutine[object, object, object]]) -> asyncio.Task[object]:

@@ -29,6 +29,7 @@ _ROUTINE_PASSES, _ROUTINE_STEPS = 3, 5
 """How many passes make routine writes at once, and how many each makes."""
 _SLICE = 0.005
 """Seconds of planning between two looks at the sockets."""
+_KEYS_A_SLICE = 500
 _AFTER_A_FAULT = 10.0
 _ANCHOR_RECHECK = 10.0
 _WAKE_PAUSE = 0.5
@@ -56,9 +57,7 @@ class Term:
             await self._store.until(lambda: not self._store.pods.listing, None)
             self._store.listener = self._changed
             self._metrics.queue_depths = self._queue.depths
-            self._start()
-            if after_a_crash and any(pod.unschedulable for pod in self._planner.cluster.pods.values()):
-                self._executor.wake_wanted.set()  # Claims may have gone since, with nobody to tell the scheduler.
+            await self._start(after_a_crash)
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._dispatch(), name="dispatch")
                 self._tasks.create_task(self._tick(), name="tick")
@@ -76,17 +75,19 @@ class Term:
             self._reporter.close()
             self._planner.stop()
 
-    def _start(self) -> None:
+    async def _start(self, after_a_crash: bool) -> None:
         """Whatever the last leader left half done comes first."""
         cluster = self._planner.cluster
         cluster.binding.clear()
-        keys = self._planner.start()
-        for group in cluster.at.groups.values():
-            for pod in group.values():
-                if not pod.node or pod.deleting:
-                    self._queue.add(pod.place, Lane.URGENT)
-        for key in keys:
-            self._queue.add(key, Lane.URGENT if isinstance(key, Ref) else Lane.SCAN)
+        waiting = bool(cluster.backlog.groups)
+        for count, key in enumerate(self._planner.start()):
+            if count % _KEYS_A_SLICE == 0:
+                await asyncio.sleep(0)
+            changing = [] if isinstance(key, Ref) else [pod for pod in cluster.at[key] if not pod.node or pod.deleting]
+            waiting |= any(pod.unschedulable for pod in changing)
+            self._queue.add(key, Lane.URGENT if changing or isinstance(key, Ref) else Lane.SCAN)
+        if after_a_crash and waiting:
+            self._executor.wake_wanted.set()  # Claims may have gone since, with nobody to tell the scheduler.
 
     def _changed(self, record: ClusterRecord, gone: bool, due: Iterable[Key]) -> None:
         specific = isinstance(record, Pod | Node)

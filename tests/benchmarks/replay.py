@@ -1,4 +1,4 @@
-"""Memory, start-up and event throughput at 5,000 nodes and 150,000 pods, and the same for two peers at a tenth."""
+"""Memory, start-up and event throughput at 5,000 nodes and 150,000 pods, beside two peers at smaller sizes."""
 
 import argparse
 import asyncio
@@ -74,8 +74,10 @@ def main():
     if not RECORDING.exists():
         asyncio.run(record())
     results = {}
+    with serving(nodes // 100) as server:
+        results["kopf"] = measure("kopf", *server)
     with serving(nodes // 10) as server:
-        results |= {name: measure(name, *server) for name in ("models", "kopf")}
+        results["models"] = measure("models", *server)
         results["tenth"] = measure("reserver", *server)
     with serving(nodes) as server:
         results["full"] = measure("reserver", *server)

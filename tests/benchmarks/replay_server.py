@@ -171,18 +171,21 @@ class Replay:
         return web.json_response(found or {"reason": "NotFound"}, status=200 if found else 404)
 
 
-_POD_RESOURCE = {
-    "name": "pods",
-    "singularName": "pod",
-    "kind": "Pod",
-    "namespaced": True,
-    "verbs": ["list", "watch", "patch"],
-}
+_RESOURCES = [
+    {
+        "name": f"{kind.lower()}s",
+        "singularName": "",
+        "kind": kind,
+        "namespaced": kind == "Pod",
+        "verbs": ["list", "watch", "patch"],
+    }
+    for kind in ("Pod", "Namespace")
+]
 _DISCOVERY = {
     "/version": {"gitVersion": "v1.34.3"},
     "/api": {"versions": ["v1"]},
     "/apis": {"groups": []},
-    "/api/v1": {"resources": [_POD_RESOURCE]},
+    "/api/v1": {"resources": _RESOURCES},
 }
 
 

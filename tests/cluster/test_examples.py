@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from reserver.sandbox import manifests as m
+from tests.cluster import kuberay
 from tests.cluster.steps import reaches, together
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
-RAY_CRD = ROOT.parent / "shared" / "manifests" / "crd-ray.io_rayclusters.yaml"
 MI = 2**20
 
 
@@ -19,38 +19,10 @@ def documents(path):
     return [document for document in yaml.safe_load_all(path.read_text()) if document]
 
 
-def minimal_ray_crd():
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "rayclusters.ray.io"},
-        "spec": {
-            "group": "ray.io",
-            "scope": "Namespaced",
-            "names": {"kind": "RayCluster", "plural": "rayclusters"},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-
 @pytest.fixture
-async def ray_crd(cluster):
-    if await cluster.api.find("CustomResourceDefinition", "rayclusters.ray.io"):
+async def ray_crd(scene):
+    async with kuberay.installed(scene):
         yield
-        return
-    if RAY_CRD.exists():
-        await cluster.kubectl("create", "-f", str(RAY_CRD))
-    else:
-        await cluster.api.create(minimal_ray_crd())
-
-    async def established():
-        status = (await cluster.api.get("CustomResourceDefinition", "rayclusters.ray.io"))["status"]
-        return any((each["type"], each["status"]) == ("Established", "True") for each in status["conditions"] or ())
-
-    await cluster.pods.until(established, "the RayCluster CRD")
-    yield
-    await cluster.kubectl("delete", "crd/rayclusters.ray.io")
 
 
 def sizes(pods):
