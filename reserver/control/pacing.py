@@ -9,14 +9,14 @@ _FORGIVEN_AFTER = 600.0
 
 
 class Throttle:
-    """Allows `rate` writes a second on average, after a burst of one second's worth."""
+    """Allows `rate` writes a second and no burst, which would delay the hand-overs that it meets."""
 
     def __init__(self, rate: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._rate, self._clock = rate, clock
         self._paid_up_at = 0.0
 
     def wait(self) -> float:
-        return max(self._paid_up_at - 1 - self._clock(), 0.0)
+        return max(self._paid_up_at - self._clock(), 0.0)
 
     def spend(self, writes: int) -> None:
         self._paid_up_at = max(self._paid_up_at, self._clock()) + writes / self._rate

@@ -12,10 +12,10 @@ class Clock:
         return self.now
 
 
-def test_a_throttle_allows_one_seconds_burst_and_then_its_rate():
+def test_a_throttle_allows_its_rate_and_no_burst():
     clock = Clock()
     throttle = Throttle(50, clock)
-    for _ in range(550):
+    for _ in range(501):
         clock.now += throttle.wait()
         throttle.spend(1)
     assert clock.now - 1000 == pytest.approx(10, abs=0.03)
@@ -26,7 +26,7 @@ def test_an_idle_throttle_saves_up_nothing():
     throttle = Throttle(50, clock)
     clock.now += 3600
     throttle.spend(150)
-    assert throttle.wait() == 2
+    assert throttle.wait() == 3
 
 
 def test_a_backoff_doubles_up_to_its_limit_and_strikes_within_one_wait_count_once():
