@@ -38,6 +38,7 @@ class Backlog:
     size: str = "500m"
     depth: int = 4
     priority_class: str | None = None
+    stop_seconds: float | None = None
 
     def pods(self, **fields: object) -> list[Pod]:
         """Its fillers and backlog pods, narrowed as by `PodView.select`."""
@@ -93,6 +94,8 @@ class Backlog:
         options: PodOptions = {"node": self.node, "labels": {"app": app}, "image": self.cluster.image}
         if self.priority_class:
             options["priority_class"] = self.priority_class
+        if self.stop_seconds:
+            options["stop_seconds"] = self.stop_seconds
 
         async def create(size: str) -> str:
             sized: PodOptions = {**options, "requests": {} if self.resource == "pods" else {self.resource: size}}

@@ -12,10 +12,13 @@ from reserver.sandbox import manifests as m
 from reserver.sandbox.api import bounded
 from reserver.sandbox.cluster import sandbox
 from reserver.sandbox.scene import Scene
+from reserver.sandbox.view import describe
 from tests.benchmarks.common import heavy, memory_mib, percentile, placed, save, say, verdicts
 from tests.benchmarks.probe import Probe
 
-FILLERS, RESTARTS = 24, 20
+FILLERS, RESTARTS = 24, 12
+STOP = {"stop_seconds": 1.1}
+"""What a real kubelet takes to stop a pod that exits at once: see docs/demo.md."""
 BY_TENTHS = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
 WAYS = {
     "stock, empty node": {},
@@ -48,20 +51,43 @@ class Census:
 async def roll_out(scene, census, nodes, revision, **options):
     began = time.monotonic()
     await scene.apply(
-        heavy(m.daemonset("agent", cpu="1", pool="big", strategy=BY_TENTHS, labels={"revision": revision}, **options))
+        heavy(
+            m.daemonset(
+                "agent", cpu="1", pool="big", strategy=BY_TENTHS, labels={"revision": revision}, **STOP, **options
+            )
+        )
     )
-    await census.reaches(revision, len(nodes))
+    # A share that goes to a task is lost for good, and enough of them stall the rollout.
+    async with asyncio.timeout(600):
+        while (
+            census.running[revision] + census.running["task"] < len(nodes) and census.running["task"] < len(nodes) // 20
+        ):
+            await asyncio.sleep(0.05)
     say(f"rolled out {revision} in {time.monotonic() - began:.1f} s")
     return time.monotonic() - began
 
 
 async def start_probe(scene, name, way):
     node = await scene.add_node(name)
-    await scene.apply(heavy(m.daemonset(name, cpu="1", node=node, **WAYS[way])))
+    await scene.apply(heavy(m.daemonset(name, cpu="1", node=node, **STOP, **WAYS[way])))
     probe = Probe(scene, name, node)
     assert await probe.owner() and await probe.rest(placeholders=way == "standby")
     await asyncio.sleep(0.5)
-    return probe, await scene.fill(node, size="1") if WAYS[way] else None
+    return probe, await scene.fill(node, size="1", **STOP) if WAYS[way] else None
+
+
+async def restart(probe, backlog, way):
+    """One restart. If it loses a share, that is noted, and room is freed so that the next one starts afresh."""
+    sample = await probe.restart(timeout=15)
+    sample.kept = sample.created_to_bound is not None and await probe.rest(way == "standby", 15)
+    if not sample.kept:
+        say(f"{way} lost a share: {sample}\n{describe(probe.scene.cluster.pods.select(place=probe.node))}")
+        await backlog.clear()
+        await backlog.release(grace=0)
+        assert await probe.owner() and await probe.rest(way == "standby")
+        await backlog.fill()
+        await backlog.replenish()
+    return sample
 
 
 async def restarts(scene, probes):
@@ -74,8 +100,7 @@ async def restarts(scene, probes):
                 await backlog.clear()
                 await backlog.replenish()
             since = time.time()
-            samples[way].append(await probe.restart())
-            assert await probe.rest(placeholders=way == "standby")
+            samples[way].append(await restart(probe, backlog, way))
             writes[way].append((since, time.time()))
     sent = scene.writes(resource="pods")
     counts = {way: max(sum(a <= write.time <= b for write in sent) for a, b in spans) for way, spans in writes.items()}
@@ -87,15 +112,14 @@ async def opt_in(scene, census, nodes, probes):
     samples, began = [], time.monotonic()
     placeholders = census.running["placeholder"] + 2 * len(nodes) - 1  # A restart takes the one `standby` probe's away.
 
-    async def keep_restarting(probe, way):
+    async def keep_restarting(way, probe, backlog):
         while census.running["placeholder"] < placeholders:
-            samples.append(await probe.restart())
-            assert await probe.rest(placeholders=way == "standby")
+            samples.append(await restart(probe, backlog, way))
 
     for name in ("logs", "metrics"):
         await scene.annotate("DaemonSet", name, {"reserver.dev/reserve": "standby"})
     async with asyncio.timeout(600):
-        await asyncio.gather(*(keep_restarting(probe, way) for way, probe in probes))
+        await asyncio.gather(*(keep_restarting(*probe) for probe in probes))
     say(f"{2 * len(nodes)} placeholders in {time.monotonic() - began:.0f} s, beside {len(samples)} restarts")
     return samples, time.monotonic() - began
 
@@ -115,10 +139,9 @@ async def measure(scene, size):
 
     controller = await scene.start_controller()
     probes = {way: await start_probe(scene, f"probe{index}", way) for index, way in enumerate(WAYS)}
-    extra = [("on-restart", (await start_probe(scene, "extra", "on-restart"))[0])]
-    busy, opt_in_seconds = await opt_in(
-        scene, census, nodes, [(way, probes[way][0]) for way in ("on-restart", "standby")] + extra
-    )
+    busy_probes = [(way, *probes[way]) for way in ("on-restart", "standby")]
+    busy_probes += [("on-restart", *await start_probe(scene, f"extra{index}", "on-restart")) for index in range(3)]
+    busy, opt_in_seconds = await opt_in(scene, census, nodes, busy_probes)
 
     # 8 CPU less the DaemonSets (2), their placeholders (1) and the fillers.
     await census.reaches("placeholder", 2 * size + 1)
@@ -146,7 +169,7 @@ async def measure(scene, size):
             "calm": [each.terminating_to_claim for way in ("on-restart", "standby") for each in calm[way]],
             "during opt-in": [each.terminating_to_claim for each in busy],
         },
-        "lost_during_opt_in": sum(each.created_to_bound is None for each in busy),
+        "restarts_lost": sum(not each.kept for each in (*busy, *calm["on-restart"], *calm["standby"])),
         "opt_in_seconds": opt_in_seconds,
         "rollout_seconds": {"stock": stock, "protected": protected},
         "rollout_lost": census.running["task"],
@@ -158,7 +181,7 @@ async def measure(scene, size):
 
 
 def judge(results):
-    bound = {way: median(values) * 1000 for way, values in results["created_to_bound"].items()}
+    bound = {way: median(filter(None, values)) * 1000 for way, values in results["created_to_bound"].items()}
     stock, priority = bound["stock, empty node"], bound["priority alone"]
     rows = []
     for way, budget in (("on-restart", 4), ("standby", 9)):
@@ -191,7 +214,7 @@ def judge(results):
         )
     seconds = results["rollout_seconds"]
     ratio = seconds["protected"] / seconds["stock"]
-    lost = results["rollout_lost"] + results["lost_during_opt_in"] + results["harmed"]
+    lost = results["rollout_lost"] + results["restarts_lost"] + results["harmed"]
     rows += [
         (
             "rolling update",

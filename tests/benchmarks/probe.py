@@ -10,6 +10,7 @@ class Restart:
     terminating_to_claim: float | None
     created_to_bound: float | None
     """None if the replacement was not running in time."""
+    kept: bool = True
 
 
 class Probe:

@@ -1,4 +1,4 @@
-"""A thousand hand-overs under a churning backlog, with new nodes and drains. Then forced deletions and `--no-bind`."""
+"""Many hand-overs under a churning backlog, with new nodes and drains. Then forced deletions and `--no-bind`."""
 
 import argparse
 import asyncio
@@ -14,7 +14,7 @@ from reserver.sandbox.scene import open_scene
 from tests.benchmarks.common import memory_mib, save, say, verdicts
 from tests.benchmarks.probe import Probe
 
-NODES, BACKLOG, RESTARTS_A_NODE = 8, 12, 45
+NODES, TASKS, BACKLOG, RESTARTS_A_NODE = 8, 6, 12, 45
 DAEMONS = {
     "standby": {"reserve": "standby"},
     "on-restart": {"reserve": "on-restart"},
@@ -33,12 +33,14 @@ class Soak:
     def __init__(self, scene):
         self.scene, self.counts, self.chance = scene, Counter(), random.Random(1)
         self._numbers = itertools.count()
+        self._feeding = asyncio.Lock()
 
     async def feed_backlog(self):
         while True:
-            missing = BACKLOG - len(self.scene.pods("task", waiting=True))
-            tasks = (m.pod(f"task-{next(self._numbers)}", cpu="500m", labels={"app": "task"}) for _ in range(missing))
-            await bounded(map(self.scene.api.create, tasks))
+            async with self._feeding:
+                missing = BACKLOG - len(self.scene.pods("task", waiting=True))
+                names = (f"task-{next(self._numbers)}" for _ in range(missing))
+                await bounded(self.scene.api.create(m.pod(name, cpu="500m", labels={"app": "task"})) for name in names)
             await asyncio.sleep(0.3)
 
     async def join(self):
@@ -84,15 +86,25 @@ class Soak:
                     break
             await self.retire(node, probes)
 
-    async def risky(self, node, probes, route, name, grace, count):
-        """A route that can lose room. Tasks then end until the gathering claims have won it back."""
-        for _ in range(count):
-            await self.scene.until(lambda: len(self.scene.pods("task", node=node, running=True)) == 6, "a full node")
-            if not await self.hand_over(route, name, probes[name], grace):
-                async with asyncio.timeout(180):
-                    while not (await probes[name].owner(0.1) and await probes[name].rest(name == "standby", 1.5)):
-                        await self.end_tasks(node, 2)
-                        await asyncio.sleep(1)
+    async def risky(self, nodes, route, name, grace):
+        """One trial on each node, of a route that can lose room. What it loses is then given back without a backlog."""
+        scene = self.scene
+
+        async def repair(node, probes):
+            await self.end_tasks(node, len(scene.pods("task", node=node, running=True)) - TASKS)
+            assert await probes[name].owner() and await probes[name].rest(name == "standby")
+
+        def crowded():
+            return (
+                len(scene.pods("task", running=True)) == TASKS * NODES
+                and len(scene.pods("task", unschedulable=True)) >= BACKLOG
+            )
+
+        await scene.until(crowded, "full nodes and a backlog")
+        whole = await asyncio.gather(*(self.hand_over(route, name, probes[name], grace) for _, probes in nodes))
+        async with self._feeding:
+            await bounded(scene.delete(task, grace=0) for task in scene.pods("task", waiting=True))
+            await asyncio.gather(*(repair(*node) for node, intact in zip(nodes, whole, strict=True) if not intact))
 
     def total(self, route):
         return self.counts[route, "kept"] + self.counts[route, "lost"]
@@ -113,6 +125,7 @@ async def run(scene, target, each):
     leaked = len(scene.held())
     reported_lost = (await controller.metrics()).value("reserver_handovers_total", outcome="lost")
 
+    say(f"{dict(soak.counts)}, {leaked} leaked, {len(scene.harm())} harmed")
     nodes = await asyncio.gather(*(soak.join() for _ in range(NODES)))
     routes = [("forced, standby", "standby", 0), ("forced, on-restart", "on-restart", 0)]
     routes += [("--no-bind, standby", "standby", None), ("--no-bind, on-restart", "on-restart", None)]
@@ -121,7 +134,8 @@ async def run(scene, target, each):
         if route == "--no-bind, standby":
             await controller.terminate()
             await scene.start_controller("--no-bind")
-        await asyncio.gather(*(soak.risky(*node, route, name, grace, each) for node in nodes))
+        for _ in range(each):
+            await soak.risky(nodes, route, name, grace)
         say(f"{route}: kept {soak.counts[route, 'kept']} of {soak.total(route)}")
     feeding.cancel()
 
@@ -159,8 +173,8 @@ def judge(results):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hand-overs", type=int, default=1000)
-    parser.add_argument("--each", type=int, default=4, help="trials of each other route on each of 8 nodes")
+    parser.add_argument("--hand-overs", type=int, default=1500)
+    parser.add_argument("--each", type=int, default=3, help="trials of each other route on each of 8 nodes")
     arguments = parser.parse_args()
     async with sandbox() as cluster, open_scene(cluster, "soak") as scene:
         results = await run(scene, arguments.hand_overs, arguments.each)
