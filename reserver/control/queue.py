@@ -1,9 +1,9 @@
-"""A keyed work queue with three lanes. A key is queued once, and is never handed out while its last pass runs."""
+"""A keyed work queue with three lanes. A key is queued once, and can be held while its writes are under way."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from enum import StrEnum
@@ -24,15 +24,15 @@ class Lane(StrEnum):
 class WorkQueue(Generic[K]):
     def __init__(self) -> None:
         self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
-        self._busy: set[K] = set()
+        self._busy: Counter[K] = Counter()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._changed = asyncio.Event()
 
     def depths(self) -> dict[str, int]:
         return {lane: len(keys) for lane, keys in self._lanes.items()}
 
-    def add(self, key: K, lane: Lane) -> None:
-        if key not in self._busy:
+    def add(self, key: K, lane: Lane, even_if_held: bool = False) -> None:
+        if even_if_held or key not in self._busy:
             self._lanes[lane][key] = None
             self._changed.set()
 
@@ -44,14 +44,16 @@ class WorkQueue(Generic[K]):
             self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key, Lane.URGENT)
 
     def hold(self, key: K) -> None:
-        """Keep the key out of the lanes until `release`."""
-        self._busy.add(key)
+        """Keep the key out of the lanes until each `hold` has had its `release`."""
+        self._busy[key] += 1
         for keys in self._lanes.values():
             keys.pop(key, None)
 
     def release(self, key: K) -> None:
         """Queue the key again: its writes changed something, and whatever came meanwhile was not queued."""
-        self._busy.discard(key)
+        self._busy[key] -= 1
+        if self._busy[key] <= 0:
+            del self._busy[key]
         self.add(key, Lane.URGENT)
 
     def is_next(self, key: K, lane: Lane) -> bool:

@@ -48,6 +48,8 @@ class Term:
         self._queue: WorkQueue[Key] = WorkQueue()
         self._throttle = Throttle(settings.write_rate)
         self._routine_passes = 0
+        self._writing: dict[Key, set[Ref | None]] = {}
+        """For each key that is held, the workloads that its writes are for."""
         self._epoch = client.server_time() - time.monotonic()
         self._intended: dict[Key, list[dict[str, object]]] = {}
 
@@ -91,8 +93,9 @@ class Term:
 
     def _changed(self, record: ClusterRecord, gone: bool, due: Iterable[Key]) -> None:
         specific = isinstance(record, Pod | Node)
+        alarming = isinstance(record, Pod) and record.hold is None and (gone or record.leaving)
         for key in due:
-            self._queue.add(key, Lane.URGENT if specific or isinstance(key, Ref) else Lane.SCAN)
+            self._queue.add(key, Lane.URGENT if specific or isinstance(key, Ref) else Lane.SCAN, even_if_held=alarming)
         if isinstance(record, Pod):
             self._reporter.pod_changed(record, gone)
 
@@ -116,7 +119,7 @@ class Term:
         plan = self._planner.plan(key, now)
         self._reporter.planned(key, plan)
         for other in plan.also:
-            self._queue.add(other, Lane.URGENT)
+            self._queue.add(other, Lane.URGENT, even_if_held=True)
         due = plan.steps if self._settings.dry_run else self._executor.vet(plan.steps)
         waits = [self._executor.wait(key, step) for step in due]
         again_in = min([plan.again_in, *filter(None, waits)])
@@ -126,6 +129,10 @@ class Term:
             self._log_intent(key, ready)
             return
 
+        if (busy := self._writing.get(key)) is not None:
+            # The view lacks the writes that are under way, but another owner's first claim cannot wait for them.
+            self._begin(key, [step for step in ready if _is_urgent_claim(step) and step.workload not in busy])
+            return
         steps = [step for step in ready if step.urgent]
         routine = [step for step in ready if not step.urgent][:_ROUTINE_STEPS]
         its_turn = lane is Lane.ROUTINE or (self._queue.is_next(key, Lane.ROUTINE) and self._routine_wait() == 0)
@@ -137,8 +144,12 @@ class Term:
             self._throttle.spend(sum(1 + (isinstance(each.action, Create) and each.action.claim) for each in routine))
             self._routine_passes += 1
             steps = routine
+        self._begin(key, steps)
+
+    def _begin(self, key: Key, steps: list[Step]) -> None:
         if steps:
             self._queue.hold(key)
+            self._writing.setdefault(key, set()).update(step.workload for step in steps)
             self._executor.begin(steps)
             self._tasks.create_task(self._write(key, steps), name=f"writes for {key}")
 
@@ -147,6 +158,9 @@ class Term:
             await self._executor.run(key, steps)
         finally:
             self._routine_passes -= not steps[0].urgent
+            self._writing[key] -= {step.workload for step in steps}
+            if not self._writing[key]:
+                del self._writing[key]
             self._queue.release(key)
 
     def _routine_wait(self) -> float | None:
@@ -208,3 +222,7 @@ class Term:
                 if error.transient:
                     wanted.set()
             await asyncio.sleep(_WAKE_PAUSE)
+
+
+def _is_urgent_claim(step: Step) -> bool:
+    return step.urgent and isinstance(step.action, Create) and step.action.claim

@@ -94,9 +94,10 @@ class Owners:
         self._job = _Owner(client, f"{names.jobs(settings.namespace)}/{names.EXPIRY_JOB}")
         self._anchor = _Owner(client, f"{names.leases(settings.namespace)}/{names.ANCHOR_LEASE}")
 
-    async def job(self) -> Manifest:
-        """The owner reference for a claim."""
-        return await self._job.current() or await self.extend(only_if_unknown=True)
+    async def job(self, look: bool = True) -> Manifest:
+        """The owner reference for a claim. Without a `look`, it is the last one known."""
+        known = await self._job.current() if look else self._job.reference
+        return known or await self.extend(only_if_unknown=True)
 
     async def anchor(self) -> Manifest:
         """The owner reference for a head's placeholder, and for headroom."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ from reserver.model.records import Node, Placement, Pod, Role
 from reserver.model.resources import NOTHING
 from reserver.model.settings import Settings
 
+_SHORT_LIFE = 0.5
 _NO_SUCH_NODE = "reserver-wake.invalid"
 _GARBLED = "the reply to a write cannot be read"
 _identified = msgspec.json.Decoder(wire.Identified).decode
@@ -33,6 +35,7 @@ class Writer:
     def __init__(self, client: Client, settings: Settings, owners: Owners, leading: Callable[[], bool]) -> None:
         self._settings, self._owners = settings, owners
         self._send = Fence(client, leading).send
+        self._claimed: dict[str, float] = {}
 
     async def apply(self, action: actions.Action) -> str:
         """Carry out the action. Returns the resource version of the pod that it created or patched, if any."""
@@ -78,7 +81,7 @@ class Writer:
         await self._delete(_path(pod), pod.uid)
 
     async def _create(self, create: actions.Create) -> str:
-        owner = await (self._owners.job() if create.claim else self._lasting_owner(create.owner))
+        owner = await (self._claim_owner(create.name) if create.claim else self._lasting_owner(create.owner))
         pod = await self._create_pod(holder(create, owner, self._settings))
         if pod.requests != create.size or pod.hold is None or (create.claim and not pod.placement.gated):
             with suppress(ApiError):
@@ -98,6 +101,14 @@ class Writer:
             return decode.pod(reply, namespace)
         except ValueError:
             raise Unreachable(_GARBLED) from None
+
+    async def _claim_owner(self, name: str) -> dict[str, object]:
+        """A claim is in a race, so the Job is looked at first only if the claim's last life was suspiciously short."""
+        now = time.monotonic()
+        self._claimed = {each: moment for each, moment in self._claimed.items() if now - moment < _SHORT_LIFE}
+        again = name in self._claimed
+        self._claimed[name] = now
+        return await self._owners.job(look=again)
 
     async def _lasting_owner(self, node: Node | None) -> dict[str, object]:
         return node_reference(node) if node else await self._owners.anchor()

@@ -24,7 +24,7 @@ from reserver.sandbox.sizing import amounts
 
 START_ANNOTATION = "sandbox.reserver.dev/start-seconds"
 STOP_ANNOTATION = "sandbox.reserver.dev/stop-seconds"
-STOP_SECONDS = 0.25
+STOP_SECONDS = 0.5
 LINGER_SECONDS = 0.8
 """How long the object outlasts its terminal phase. In this gap its room is free, and a backlog takes it."""
 

@@ -13,12 +13,10 @@ from reserver.sandbox.api import bounded
 from reserver.sandbox.cluster import sandbox
 from reserver.sandbox.scene import Scene
 from reserver.sandbox.view import describe
-from tests.benchmarks.common import heavy, memory_mib, percentile, placed, save, say, verdicts
+from tests.benchmarks.common import STOP, heavy, memory_mib, percentile, placed, save, say, verdicts
 from tests.benchmarks.probe import Probe
 
 FILLERS, RESTARTS = 24, 12
-STOP = {"stop_seconds": 1.1}
-"""What a real kubelet takes to stop a pod that exits at once: see docs/demo.md."""
 BY_TENTHS = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
 WAYS = {
     "stock, empty node": {},

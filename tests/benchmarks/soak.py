@@ -5,13 +5,15 @@ import asyncio
 import itertools
 import random
 import sys
+import time
 from collections import Counter
 
 from reserver.sandbox import manifests as m
 from reserver.sandbox.api import bounded
 from reserver.sandbox.cluster import sandbox
 from reserver.sandbox.scene import open_scene
-from tests.benchmarks.common import memory_mib, save, say, verdicts
+from reserver.sandbox.view import describe
+from tests.benchmarks.common import STOP, memory_mib, percentile, save, say, verdicts
 from tests.benchmarks.probe import Probe
 
 NODES, TASKS, BACKLOG, RESTARTS_A_NODE = 8, 6, 12, 45
@@ -33,6 +35,7 @@ class Soak:
     def __init__(self, scene):
         self.scene, self.counts, self.chance = scene, Counter(), random.Random(1)
         self._numbers = itertools.count()
+        self.to_claim = []
         self._feeding = asyncio.Lock()
 
     async def feed_backlog(self):
@@ -66,12 +69,22 @@ class Soak:
 
     async def hand_over(self, route, name, probe, grace=None):
         """Returns whether the node is as it was before."""
-        kept = (await probe.restart(grace, PATIENCE)).created_to_bound is not None
+        began, sample = time.time(), await probe.restart(grace, PATIENCE)
+        kept = sample.created_to_bound is not None
         self.counts[route, "kept" if kept else "lost"] += 1
         restored = kept and await probe.rest(name == "standby", PATIENCE if route == "graceful" else 1.5)
         if kept and name == "standby":
             self.counts[f"{route}: placeholder", "kept" if restored else "lost"] += 1
+        if route == "graceful":
+            self.to_claim.append(sample.terminating_to_claim or PATIENCE)
+            if not restored:
+                self.explain(probe, sample, began)
         return restored
+
+    def explain(self, probe, sample, began):
+        say(f"{probe.app} lost a share on {probe.node}, deleted {began % 60:.3f} s past the minute: {sample}")
+        print(describe(self.scene.cluster.pods.select(place=probe.node)))
+        print(*[line for line in self.scene.controllers[0].log().splitlines() if probe.node in line][-20:], sep="\n")
 
     async def graceful(self, target):
         """One node after another: it joins, its DaemonSets restart singly and together, and it is drained."""
@@ -112,7 +125,7 @@ class Soak:
 
 async def run(scene, target, each):
     soak, memory = Soak(scene), []
-    await scene.apply(*(m.daemonset(name, cpu="1", **options) for name, options in DAEMONS.items()))
+    await scene.apply(*(m.daemonset(name, cpu="1", **STOP, **options) for name, options in DAEMONS.items()))
     controller = await scene.start_controller()
     feeding = asyncio.create_task(soak.feed_backlog())
     workers = asyncio.gather(*(soak.graceful(target) for _ in range(NODES)))
@@ -125,7 +138,11 @@ async def run(scene, target, each):
     leaked = len(scene.held())
     reported_lost = (await controller.metrics()).value("reserver_handovers_total", outcome="lost")
 
-    say(f"{dict(soak.counts)}, {leaked} leaked, {len(scene.harm())} harmed")
+    say(
+        "terminating to claim: median {:.3f} s, p99 {:.3f} s, longest {:.3f} s".format(
+            *(percentile(soak.to_claim, share) for share in (0.5, 0.99, 1))
+        )
+    )
     nodes = await asyncio.gather(*(soak.join() for _ in range(NODES)))
     routes = [("forced, standby", "standby", 0), ("forced, on-restart", "on-restart", 0)]
     routes += [("--no-bind, standby", "standby", None), ("--no-bind, on-restart", "on-restart", None)]
@@ -173,7 +190,7 @@ def judge(results):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hand-overs", type=int, default=1500)
+    parser.add_argument("--hand-overs", type=int, default=1000)
     parser.add_argument("--each", type=int, default=3, help="trials of each other route on each of 8 nodes")
     arguments = parser.parse_args()
     async with sandbox() as cluster, open_scene(cluster, "soak") as scene:

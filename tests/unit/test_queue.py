@@ -55,3 +55,16 @@ async def test_a_timer_can_be_replaced_or_cancelled_and_none_outlives_the_queue(
     queue.close()
     await asyncio.sleep(0.01)
     assert await drain(queue) == []
+
+
+async def test_a_key_that_is_held_twice_is_queued_again_only_after_both_releases():
+    queue = WorkQueue()
+    queue.hold("a")
+    queue.add("a", Lane.URGENT, even_if_held=True)
+    assert await queue.get(lambda: 0) == ("a", Lane.URGENT)
+    queue.hold("a")
+
+    queue.release("a")
+    assert not any(queue.depths().values())
+    queue.release("a")
+    assert queue.depths()["urgent"] == 1
