@@ -125,16 +125,16 @@ class Ledger:
         for entry in owners:
             entry.base = entry.need & entry.had & pool
             pool -= entry.base
-        borrowed = False
         for entry in owners:
             extra = entry.need - entry.base
             entry.owner_short = extra.beyond(pool)
             if entry.owner_short:
                 entry.hopeless = not extra.fits(pool + movable)
                 entry.spare = False
-            elif extra:
+            else:
                 pool -= extra
-                borrowed = True
+        granted = (entry.need.beyond(entry.leaving + entry.held) for entry in owners if not entry.owner_short)
+        borrowed = not Resources.total(granted).fits(self.free)
 
         spares = [entry for entry in self.entries if entry.spare]
         resting = [entry for entry in spares if entry.running and not entry.reservation.incoming]

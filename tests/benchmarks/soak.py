@@ -104,8 +104,9 @@ class Soak:
         scene = self.scene
 
         async def repair(node, probes):
-            await self.end_tasks(node, len(scene.pods("task", node=node, running=True)) - TASKS)
-            assert await probes[name].owner() and await probes[name].rest(name == "standby")
+            await self.end_tasks(node, max(len(scene.pods("task", node=node, running=True)) - TASKS, 0))
+            for each, probe in probes.items():
+                assert await probe.owner() and await probe.rest(each == "standby")
 
         def crowded():
             return (
@@ -114,10 +115,11 @@ class Soak:
             )
 
         await scene.until(crowded, "full nodes and a backlog")
-        whole = await asyncio.gather(*(self.hand_over(route, name, probes[name], grace) for _, probes in nodes))
+        await asyncio.gather(*(self.hand_over(route, name, probes[name], grace) for _, probes in nodes))
         async with self._feeding:
             await bounded(scene.delete(task, grace=0) for task in scene.pods("task", waiting=True))
-            await asyncio.gather(*(repair(*node) for node, intact in zip(nodes, whole, strict=True) if not intact))
+            await asyncio.sleep(0.5)  # For tasks that were just bound to be running.
+            await asyncio.gather(*(repair(*node) for node in nodes))
 
     def total(self, route):
         return self.counts[route, "kept"] + self.counts[route, "lost"]

@@ -47,15 +47,18 @@ async def settled(scene, workload, mode, node=None, count=1):
         await released(scene, workload, node)
 
 
-async def loses_its_room(scene, pod, tries=10):
+async def loses_its_room(scene, pod, backlog, tries=10):
     """The control run: restart an unprotected pod until its replacement stays Pending.
 
-    A backlog that the scheduler has just tried is in backoff, so any one restart may be lucky.
+    A backlog that the scheduler has just tried is in backoff, so any one restart may be lucky. Each new try
+    gets a fresh one.
     """
     for _ in range(tries):
         pod = await scene.restart(pod, bound=False)
         if pod.unschedulable:
             return pod
+        await backlog.clear()
+        await backlog.replenish()
     raise AssertionError(f"{pod.app} kept its room through {tries} restarts without reserver")
 
 

@@ -69,7 +69,7 @@ async def test_a_ray_head_survives_deletion_a_drain_and_the_loss_of_its_node(sce
             assert standby.annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "true"
             backlogs = await fill_all(scene, [*nodes, control_node], **BY_MEMORY)
 
-            await loses_its_room(scene, control)
+            await loses_its_room(scene, control, backlogs[-1])
             for _ in range(2):
                 head = await scene.restart(head)
                 await scene.standby("ray")
@@ -172,7 +172,7 @@ async def test_each_ordinal_with_a_local_volume_returns_to_its_node(scene):
             await settled(scene, name, reserve, count=3)
         backlogs = await fill_all(scene, nodes)
         if not reserve:
-            return await loses_its_room(scene, pods[-1])
+            return await loses_its_room(scene, pods[-1], backlogs[nodes.index(pods[-1].node)])
         homes = {pod.name: pod.node for pod in pods}
         await scene.apply(m.statefulset(name, labels={"revision": "2"}, **options))
         assert {pod.name: pod.node for pod in await rolled_out(scene, name, 3, pods)} == homes

@@ -58,7 +58,7 @@ async def test_restarts_and_a_rollout_keep_the_room_and_the_control_loses_it(sce
         await scene.apply(m.daemonset("control", node=node, **requests))
         [pod] = await scene.running("control")
         backlog = await scene.fill(node, **competition)
-        await loses_its_room(scene, pod)
+        await loses_its_room(scene, pod, backlog)
         await scene.until(backlog.landed, "the backlog to have the room")
 
     await together(control(), *itertools.starmap(protected, itertools.product(MODES, (None, CRITICAL))))
@@ -239,7 +239,7 @@ async def test_an_allowed_priority_class_holds_the_room_against_a_higher_backlog
         [pod] = await scene.running(name)
         await settled(scene, name, "on-restart")
         backlog = await scene.fill(node, priority_class=high)
-        await (scene.restart(pod) if annotations else loses_its_room(scene, pod))
+        await (scene.restart(pod) if annotations else loses_its_room(scene, pod, backlog))
         return backlog
 
     kept, lost = await together(restart("held", {"reserver.dev/priority-class": hold}), restart("outranked", {}))

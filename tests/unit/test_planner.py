@@ -220,3 +220,20 @@ def test_a_follower_remembers_a_deleted_bare_pod_for_as_long_as_its_room_is_held
     world.remove(claim)
     world.deliver()
     assert not world.planner.cluster.departed
+
+
+def test_an_owner_whose_claim_came_too_late_gets_another_reservations_spare():
+    world = World()
+    world.add_node("a", 5)
+    late = world.add_workload("DaemonSet", "late", 1, "on-restart")
+    world.add_workload("DaemonSet", "neighbour", 1, "standby")
+    world.fill()
+    world.delete(*world.select(controller=late))
+    world.deliver()
+    world.remove(*world.select(controller=late))
+    world.schedule()
+    world.reconcile()
+
+    world.settle(quiet=5)
+
+    assert world.select(controller=late, node="a")
