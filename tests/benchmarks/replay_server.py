@@ -15,6 +15,7 @@ from aiohttp import web
 from tests.benchmarks.recording import RECORDING
 
 DAEMONSETS, STANDBY, OTHERS = 10, 5, 15
+EVENTS = 100_000
 _REPLICAS = 10
 _MARK = "@@"
 
@@ -43,12 +44,13 @@ class Replay:
         self.recording = recording = json.loads(RECORDING.read_text())
         self.nodes, self.version, self.pod_writes = nodes, 1, 0
         self._chance = random.Random(1)
-        self._objects, self._watch, self._burst = {}, asyncio.Queue(), []
+        self._objects, self._watch = {}, asyncio.Queue()
         place = {"node": recording["node_name"], "namespace": recording["namespace"]}
         app = recording["app_pod"]["metadata"]
         varied = {"app": "recorded-app", "cpu": '"123m"', "memory": '"456Mi"', "team": '"team":"platform"'}
         self._app = Copies(recording["app_pod"], name=app["name"], **place, **varied)
         self.lists = {"pods": list(self._pods(place)), **self._others(place)}
+        self._burst = self._events(EVENTS)
 
     def _pods(self, place):
         recording = self.recording
@@ -103,8 +105,7 @@ class Replay:
             number = self._chance.randrange(self.nodes * OTHERS)
             kinds = ["DELETED", "ADDED", "MODIFIED"] if self._chance.random() < 0.25 else ["MODIFIED"]
             for kind in kinds:
-                self.version += 1
-                pod = self._app_pod(number, self.version)
+                pod = self._app_pod(number, version=len(lines) + 2)
                 if kind == "ADDED":
                     pod = pod.replace(b'"nodeName"', b'"hostname"')
                 lines.append(b'{"type":"%s","object":%s}\n' % (kind.encode(), pod))
@@ -114,7 +115,7 @@ class Replay:
         path, query = request.path, request.query
         last = path.rpartition("/")[2]
         if path.startswith("/bench/"):
-            return web.json_response(self._control(last, int(query.get("count", 0))))
+            return web.json_response(self._control(last))
         if "/leases" in path or "/jobs" in path:
             return await self._own_object(request)
         if path in _DISCOVERY:
@@ -132,10 +133,9 @@ class Replay:
             body=head + b',"items":[' + b",".join(items[start:end]) + b"]}", content_type="application/json"
         )
 
-    def _control(self, command, count):
-        if command == "prepare":
-            self._burst = self._events(count)
-        elif command == "send":
+    def _control(self, command):
+        if command == "send":
+            self.version = len(self._burst) + 1
             for start in range(0, len(self._burst), 64):
                 self._watch.put_nowait(b"".join(self._burst[start : start + 64]))
         elif command == "expire":

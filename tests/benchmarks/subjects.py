@@ -12,11 +12,9 @@ import aiohttp
 
 from tests.benchmarks.common import memory_mib
 
-EVENTS = 100_000
 
-
-async def ask(url, command, **params):
-    async with aiohttp.request("POST", f"{url}/bench/{command}", params=params) as reply:
+async def ask(url, command):
+    async with aiohttp.request("POST", f"{url}/bench/{command}") as reply:
         return await reply.json()
 
 
@@ -83,9 +81,8 @@ async def reserver(kubeconfig, url, spawned_at):
                 figures["states"][state] = figures["states"].get(state, 0) + count
 
         stalls.phase = "events"
-        burst = await ask(url, "prepare", count=EVENTS)
         began, cpu = time.monotonic(), time.process_time()
-        await ask(url, "send")
+        burst = await ask(url, "send")
         await until(lambda: store.pods.has_reached(burst["version"]))
         figures["events_per_second"] = burst["events"] / (time.monotonic() - began)
         figures["cpu_us_per_event"] = (time.process_time() - cpu) / burst["events"] * 1e6
