@@ -35,8 +35,8 @@ def heavy(manifest):
 
 
 def placed(name, node, cpu, app="filler"):
-    """A heavy pod that needs no scheduler."""
-    return heavy(m.pod(name, cpu=cpu, labels={"app": app}, spec={"nodeName": node}))
+    """A heavy pod that takes room at the cost of one write: it needs no scheduler, and is never started."""
+    return heavy(m.pod(name, cpu=cpu, labels={"app": app}, start_seconds=10**6, spec={"nodeName": node}))
 
 
 def percentile(values, share):

@@ -131,7 +131,6 @@ async def measure(scene, size):
     await bounded(
         scene.api.create(placed(f"filler-{i}-{node}", node, "100m")) for node in nodes for i in range(FILLERS)
     )
-    await census.reaches("filler", size * FILLERS)
     say("filled")
     stock = await roll_out(scene, census, nodes, "stock")
 
@@ -144,7 +143,6 @@ async def measure(scene, size):
     # 8 CPU less the DaemonSets (2), their placeholders (1) and the fillers.
     await census.reaches("placeholder", 2 * size + 1)
     await bounded(scene.api.create(placed(f"plug-{node}", node, f"{5000 - 100 * FILLERS}m", "plug")) for node in nodes)
-    await census.reaches("plug", size)
     calm, writes = await restarts(scene, probes)
     say("restarted")
 

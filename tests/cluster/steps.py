@@ -53,13 +53,17 @@ async def loses_its_room(scene, pod, backlog, tries=10):
     A backlog that the scheduler has just tried is in backoff, so any one restart may be lucky. Each new try
     gets a fresh one.
     """
+    app = pod.app
     for _ in range(tries):
         pod = await scene.restart(pod, bound=False)
-        if pod.unschedulable:
-            return pod
+        await scene.until(
+            lambda uid=pod.uid: backlog.landed() or scene.cluster.pods.get(uid).running, "the race to end"
+        )
+        if backlog.landed():
+            return await scene.until(lambda: scene.pods(app, unschedulable=True), "the replacement to be turned away")
         await backlog.clear()
         await backlog.replenish()
-    raise AssertionError(f"{pod.app} kept its room through {tries} restarts without reserver")
+    raise AssertionError(f"{app} kept its room through {tries} restarts")
 
 
 async def rolled_out(scene, app, count, old):

@@ -59,7 +59,6 @@ async def test_restarts_and_a_rollout_keep_the_room_and_the_control_loses_it(sce
         [pod] = await scene.running("control")
         backlog = await scene.fill(node, **competition)
         await loses_its_room(scene, pod, backlog)
-        await scene.until(backlog.landed, "the backlog to have the room")
 
     await together(control(), *itertools.starmap(protected, itertools.product(MODES, (None, CRITICAL))))
     assert (await controller.metrics()).value("reserver_handovers_total", outcome="lost") == 0
