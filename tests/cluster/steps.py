@@ -78,6 +78,10 @@ async def rolled_out(scene, app, count, old):
 
 
 async def fill_all(scene, nodes, **options):
+    """Fill the nodes once reserver's pods stand still. A standby made before its head's first pod may yet move."""
+    before = None
+    while before != (before := {(pod.uid, pod.node) for pod in scene.held()}):
+        await asyncio.sleep(0.4)
     return await bounded(scene.fill(node, **options) for node in nodes)
 
 

@@ -61,9 +61,10 @@ async def test_twenty_nodes_join_one_by_one_and_in_a_burst(scene, allow_harm, ca
     )
     allow_harm(app="control-task")
     # Without reserver it is a race between the scheduler and the DaemonSet controller, which either may win.
+    # Some schedulers try the tasks when the node registers, and a longer boot outlasts that backoff.
     for index in range(10):
         await queue_tasks(scene, "control", 8, **task)
-        node = await join(scene, f"control{index}", pool="control", **room)
+        node = await join(scene, f"control{index}", boot=2.2 if index else 0.3, pool="control", **room)
         await scene.until(
             lambda node=node: (
                 scene.pods("control", place=node, running=True) or scene.pods("control", unschedulable=True)
