@@ -25,7 +25,8 @@ class Leadership:
     leader: str | None = None
     version: str = ""
     troubles: list[Trouble] = field(default_factory=list)
-    """Empty unless a leader is alive."""
+    refusals: list[tuple[str, str]] = field(default_factory=list)
+    """Both are empty unless a leader is alive."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -34,7 +35,8 @@ async def read_leadership(client: Client, namespace: str) -> Leadership:
     found = Leadership(Settings(namespace=namespace), await live_leader(client, namespace))
     if bulletin is not None:
         found.version = bulletin.version
-        found.troubles = bulletin.troubles if found.leader else []
+        if found.leader:
+            found.troubles, found.refusals = bulletin.troubles, bulletin.refusals
         try:
             found.settings = Settings.model_validate(bulletin.settings | {"namespace": namespace})
         except ValidationError:

@@ -90,7 +90,7 @@ def build_report(planner: Planner, leadership: Leadership, now: float) -> Status
         views.total_held(reservations),
         workloads,
         reservations,
-        views.problem_views(board),
+        views.problem_views(board, leadership.refusals),
         views.node_views(planner.cluster),
     )
 

@@ -85,9 +85,10 @@ def node_views(cluster: Cluster) -> list[NodeView]:
     return views
 
 
-def problem_views(board: Board) -> list[ProblemView]:
-    notices = sorted({(n.about, n.reason, n.message) for each in board.notices.values() for n in each})
-    return [ProblemView(str(about), str(reason), message) for about, reason, message in notices]
+def problem_views(board: Board, refusals: Iterable[tuple[str, str]] = ()) -> list[ProblemView]:
+    problems = {(str(n.about), str(n.reason), n.message) for each in board.notices.values() for n in each}
+    problems |= {(workload, State.REFUSED.value, message) for workload, message in refusals}
+    return [ProblemView(*problem) for problem in sorted(problems)]
 
 
 def count_states(reservations: Iterable[ReservationView]) -> dict[State, int]:

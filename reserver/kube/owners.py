@@ -51,6 +51,8 @@ class Bulletin(msgspec.Struct):
     version: str = ""
     settings: dict[str, Any] = {}
     troubles: list[Trouble] = []
+    refusals: list[tuple[str, str]] = []
+    """Those that belong to no reservation, such as a revival's: the workload and the message."""
 
 
 class _Owner:

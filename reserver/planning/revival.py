@@ -6,6 +6,7 @@ from reserver.model.actions import Action, Clear, Forget, Revive, Save, Step
 from reserver.model.policy import PREFIX, Policy
 from reserver.model.records import Pod, Ref, SavedPod, Workload
 from reserver.model.status import Notice
+from reserver.model.text import clip
 from reserver.planning.phases import OUT_OF_SERVICE
 from reserver.planning.reservation import Pass
 
@@ -41,7 +42,7 @@ def plan_revival(run: Pass, ref: Ref, workload: Workload | None, policy: Policy 
         _add(run, ref, Clear(pod))
     for kind in (Save, Clear, Revive):
         if refusal := cluster.refusals.get((ref, kind)):
-            _notice(run, ref, "Refused", f"it cannot be revived: {refusal}")
+            _notice(run, ref, "Refused", f"it cannot be revived: {clip(refusal, 400)}")
     return True
 
 

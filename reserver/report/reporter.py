@@ -78,7 +78,9 @@ class Reporter:
 
     def bulletin(self) -> Bulletin:
         troubles = list(islice(self._troubles.values(), _MOST_TROUBLES))
-        return Bulletin(__version__, self._planner.settings.model_dump(mode="json"), troubles)
+        notices = (notice for each in self._board.notices.values() for notice in each if notice.reason == State.REFUSED)
+        refusals = [(str(notice.about), notice.message) for notice in islice(notices, _MOST_TROUBLES)]
+        return Bulletin(__version__, self._planner.settings.model_dump(mode="json"), troubles, refusals)
 
     def _finished(self, status: Status, outcome: str, seconds: float | None) -> None:
         ref = status.workload

@@ -117,3 +117,23 @@ async def test_it_is_refused_outside_the_allowed_namespaces_and_backs_off_when_t
     await rolled_out(scene, "flaky", 1, [flaky])
     first, second, third = (write.time for write in scene.writes(verb="delete", name="flaky"))
     assert second - first > 1.9 and third - second > 3.9
+
+
+async def test_a_revival_that_the_api_server_refuses_shows_in_status_and_is_retried(scene):
+    await scene.add_node()
+    await start(scene)
+    await scene.apply(revivable("head"))
+    [head] = await scene.running("head")
+    await saved(scene, 1)
+    await scene.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}}
+    )
+
+    await scene.delete(head)
+
+    async def reported():
+        return "it cannot be revived" in (await scene.cluster.reserver("status")).stdout
+
+    await scene.until(reported, "status to show the refusal")
+    await scene.api.delete("ResourceQuota", "none")
+    await rolled_out(scene, "head", 1, [head])
