@@ -25,6 +25,7 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reserver import __version__
 from reserver.kube.errors import ApiError, ConfigError, Unreachable
+from reserver.kube.proxy import proxy_for
 
 JSON = "application/json"
 MERGE = "application/merge-patch+json"
@@ -241,6 +242,9 @@ async def _load(kubeconfig: str | None, context: str | None) -> Configuration:
         else:
             async with asyncio.timeout(120):  # An exec plugin may wait for a login.
                 await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+        # Left to aiohttp, every request would wait for two threads: one for the proxy, and one that reads ~/.netrc.
+        configuration.trust_env = False
+        configuration.proxy = configuration.proxy or proxy_for(str(configuration.host))
     except Exception as error:  # The loader passes on whatever a malformed file causes.
         source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the in-cluster account"
         plain = isinstance(error, config.ConfigException | OSError)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from email.utils import formatdate
@@ -12,6 +13,7 @@ from reserver.kube import client as client_module
 from reserver.kube.client import Client
 from reserver.kube.errors import ApiError, ConfigError, NotLeading, Unreachable
 from reserver.kube.fence import Fence
+from reserver.kube.proxy import proxy_for
 from reserver.sandbox.credentials import write_kubeconfig
 from tests.unit import loopback
 from tests.unit.loopback import reply, silent, stream
@@ -84,6 +86,53 @@ async def test_a_slow_credential_plugin_holds_up_no_request_and_still_takes_effe
     async with asyncio.timeout(10):
         while server.received[-1].token != "slow":
             await client.request("GET", "/x")
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return monkeypatch
+
+
+async def test_a_netrc_file_is_not_mixed_into_the_credentials(server, tmp_path, environment):
+    (tmp_path / "netrc").write_text("default login someone password hunter2\n")
+    environment.setenv("NETRC", str(tmp_path / "netrc"))
+    server.script = [reply()]
+    async with await Client.connect(str(server.kubeconfig)) as client:
+        await client.request("GET", "/x")
+    assert [each.token for each in server.received] == ["first"]
+
+
+@pytest.mark.parametrize("named_in", ["environment", "kubeconfig"])
+async def test_requests_go_through_a_proxy(server, client, tmp_path, environment, named_in):
+    cluster = {"server": "http://cluster.invalid"}
+    if named_in == "environment":
+        environment.setenv("HTTP_PROXY", client.server)
+    else:
+        cluster["proxy-url"] = client.server
+    server.script = [reply({"a": 1})]
+    async with await Client.connect(str(write_kubeconfig(tmp_path / "far", cluster, {"token": "far"}))) as far:
+        assert await far.json("GET", "/x") == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("address", "proxied"),
+    [
+        ("https://api.example:6443", True),
+        ("https://192.0.2.200", True),
+        ("http://api.example", False),
+        ("https://api.inside.example:6443", False),
+        ("https://192.0.2.1:443", False),
+        ("https://[2001:db8::1]:443", False),
+        ("https://127.0.0.1:6443", False),
+        ("https://localhost:6443", False),
+    ],
+)
+def test_no_proxy_takes_names_and_networks_and_loopback_needs_no_entry(environment, address, proxied):
+    environment.setenv("HTTPS_PROXY", "proxy.example:3128")
+    environment.setenv("NO_PROXY", ".inside.example, 192.0.2.0/25,,2001:db8::/32,nonsense/99")
+    assert proxy_for(address) == ("http://proxy.example:3128" if proxied else None)
 
 
 async def test_the_servers_clock_is_followed(server, client):

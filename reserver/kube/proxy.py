@@ -1,0 +1,21 @@
+"""Which proxy the environment names for an API server, by the rules that kubectl follows."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+
+def proxy_for(server: str) -> str | None:
+    """`HTTPS_PROXY` or `HTTP_PROXY`, unless the server is on loopback or `NO_PROXY` has its name or its network."""
+    proxies, url = getproxies(), urlsplit(server)
+    proxy, host = proxies.get(url.scheme), url.hostname or ""
+    if not proxy or host == "localhost" or proxy_bypass(url.netloc):
+        return None
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(network.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
