@@ -283,16 +283,16 @@ spec:
             - --gather-timeout=120
             - --join-timeout=900
             - --lease-duration=15
-            - --write-rate=50
+            - --write-rate=20
           ports:
             - name: http
               containerPort: 8080
           resources:
             limits:
-              memory: 1Gi
+              memory: 640Mi
             requests:
-              cpu: 100m
-              memory: 256Mi
+              cpu: 250m
+              memory: 320Mi
           # Liveness is not probed until the first sync is over, which takes a while on a large cluster.
           startupProbe:
             httpGet:

@@ -73,7 +73,7 @@ class Settings(BaseModel):
     gather_timeout: Seconds = Field(120, description="How long a spare share that does not fit gathers room.")
     gather_retry: Seconds = Field(600, description="The pause before it gathers again.")
     write_rate: float = Field(
-        50, gt=0, allow_inf_nan=False, description="Routine writes a second. Hand-overs are exempt."
+        20, gt=0, allow_inf_nan=False, description="Routine writes a second. Hand-overs are exempt."
     )
 
     def namespace_refusal(self, namespace: str) -> str:

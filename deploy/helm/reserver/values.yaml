@@ -30,7 +30,7 @@ gatherTimeout: 120
 gatherRetry: 600
 joinTimeout: 900
 leaseDuration: 15
-writeRate: 50
+writeRate: 20
 
 # Guard rails. Caps look like {cpu: 8, memory: 32Gi, pods: 50}.
 allowNamespaces: []
@@ -52,10 +52,10 @@ listen:
 replicas: 2
 resources:
   requests:
-    cpu: 100m
-    memory: 256Mi
+    cpu: 250m
+    memory: 320Mi
   limits:
-    memory: 1Gi
+    memory: 640Mi
 syncTimeout: 600
 priorityClassName: reserver-controller
 nodeSelector:
