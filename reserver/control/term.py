@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 _ROUTINE_PASSES, _ROUTINE_STEPS = 3, 5
 """How many passes make routine writes at once, and how many each makes."""
-_SLICE = 0.005
-"""Seconds of planning between two looks at the sockets."""
+_URGENT_SLICE, _SLICE = 0.005, 0.0005
+"""Seconds of planning between two looks at the sockets. A claim takes some twenty looks, and waits for each slice."""
 _KEYS_A_SLICE = 500
 _AFTER_A_FAULT = 10.0
 _ANCHOR_RECHECK = 10.0
@@ -111,7 +111,7 @@ class Term:
                 log.exception("a pass failed", extra={"key": key})
                 self._queue.add_after(key, _AFTER_A_FAULT)
             self._metrics.plan_seconds.observe(time.monotonic() - began)
-            if time.monotonic() - rested_at > _SLICE:
+            if time.monotonic() - rested_at > (_URGENT_SLICE if lane is Lane.URGENT else _SLICE):
                 await asyncio.sleep(0)
                 rested_at = time.monotonic()
 
