@@ -48,6 +48,11 @@ def memory_mib(pid="self", field="VmRSS"):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def say(message):
     print(f"[{time.monotonic() - _STARTED:5.0f} s] {message}", flush=True)
 

@@ -6,6 +6,7 @@ import gc
 import sys
 import time
 from collections import Counter
+from itertools import chain
 from statistics import median
 
 from reserver.sandbox import manifests as m
@@ -13,17 +14,20 @@ from reserver.sandbox.api import bounded
 from reserver.sandbox.cluster import sandbox
 from reserver.sandbox.scene import Scene
 from reserver.sandbox.view import describe
-from tests.benchmarks.common import STOP, heavy, memory_mib, percentile, placed, save, say, verdicts
+from tests.benchmarks.common import STOP, cpu_seconds, heavy, memory_mib, percentile, placed, save, say, verdicts
 from tests.benchmarks.probe import Probe
 
-FILLERS, RESTARTS = 24, 12
+FILLERS, RESTARTS, ROLLOUTS = 25, 24, 3
 BY_TENTHS = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
 WAYS = {
     "stock, empty node": {},
     "priority alone": {"priority_class": "system-node-critical"},
     "on-restart": {"reserve": "on-restart"},
     "standby": {"reserve": "standby"},
+    "reserver-protected": {"reserve": "on-restart", "priority_class": "reserver-protected"},
 }
+BUDGETS = {"on-restart": 4, "standby": 9, "reserver-protected": 4}
+"""reserver's ways, with the writes that a hand-over may take."""
 
 
 class Census:
@@ -89,7 +93,7 @@ async def restart(probe, backlog, way):
 
 
 async def restarts(scene, probes):
-    """Each way in turn, so that all four meet the same conditions."""
+    """Each way in turn, so that all meet the same conditions."""
     samples = {way: [] for way in WAYS}
     writes = {way: [] for way in WAYS}
     for _ in range(RESTARTS):
@@ -122,57 +126,78 @@ async def opt_in(scene, census, nodes, probes):
     return samples, time.monotonic() - began
 
 
+async def protected_rollout(scene, tenant, census, nodes, revision):
+    """Fill the nodes, queue a backlog, start reserver and roll out. Afterwards all of that is undone."""
+    # 8 CPU less the DaemonSets (2), their placeholders (1) and the fillers.
+    await bounded(tenant.create(placed(f"plug-{node}", node, f"{5000 - 100 * FILLERS}m", "plug")) for node in nodes)
+    await bounded(tenant.create(m.pod(f"task-{i}", cpu="1", pool="big", labels={"app": "task"})) for i in range(50))
+    await scene.annotate("DaemonSet", "agent", {"reserver.dev/reserve": "on-restart"})
+    controller = await scene.start_controller()
+    await controller.until(lambda metrics: metrics.states(name="agent") == {"Watching": len(nodes)}, "the agent", 120)
+    await asyncio.sleep(2)
+    since = time.time()
+    await asyncio.sleep(5)
+    idle = [write for write in scene.writes(since) if write.name not in ("reserver", "reserver-claims")]
+
+    processes = {"reserver": controller.process, **scene.cluster.plane.processes}
+    before = {name: cpu_seconds(process.pid) for name, process in processes.items()}
+    seconds = await roll_out(scene, census, nodes, revision, reserve="on-restart")
+    figures = {
+        "seconds": seconds,
+        "cores": {name: (cpu_seconds(process.pid) - before[name]) / seconds for name, process in processes.items()},
+        "lost": census.running["task"],
+        "idle_writes": len(idle),
+        "peak_mib": memory_mib(controller.process.pid, "VmHWM"),
+    }
+    await asyncio.sleep(2)  # For the last claims to go.
+    await controller.terminate()
+    for app in ("task", "plug"):
+        await bounded(scene.delete(pod, grace=0) for pod in scene.cluster.pods.select(app=app))
+    return figures
+
+
 async def measure(scene, size):
     cluster, census = scene.cluster, Census(scene.cluster)
     nodes = await scene.add_nodes(size, "big", cpu="8", pool="big")
     say(f"{size} nodes")
     await scene.apply(*(heavy(m.daemonset(name, cpu="500m", pool="big")) for name in ("logs", "metrics")))
     await roll_out(scene, census, nodes, "first")
-    await bounded(
-        scene.api.create(placed(f"filler-{i}-{node}", node, "100m")) for node in nodes for i in range(FILLERS)
-    )
+    # Beside the DaemonSets, these would be looked at for adoption in each of the DaemonSet controller's passes.
+    tenant = scene.api.within(await scene.add_namespace("tenant"))
+    await bounded(tenant.create(placed(f"filler-{i}-{node}", node, "100m")) for node in nodes for i in range(FILLERS))
     say("filled")
-    stock = await roll_out(scene, census, nodes, "stock")
 
     controller = await scene.start_controller()
     probes = {way: await start_probe(scene, f"probe{index}", way) for index, way in enumerate(WAYS)}
     busy_probes = [(way, *probes[way]) for way in ("on-restart", "standby")]
     busy_probes += [("on-restart", *await start_probe(scene, f"extra{index}", "on-restart")) for index in range(3)]
     busy, opt_in_seconds = await opt_in(scene, census, nodes, busy_probes)
-
-    # 8 CPU less the DaemonSets (2), their placeholders (1) and the fillers.
     await census.reaches("placeholder", 2 * size + 1)
-    await bounded(scene.api.create(placed(f"plug-{node}", node, f"{5000 - 100 * FILLERS}m", "plug")) for node in nodes)
     calm, writes = await restarts(scene, probes)
     say("restarted")
+    await controller.terminate()
 
-    await bounded(scene.api.create(m.pod(f"task-{i}", cpu="1", pool="big", labels={"app": "task"})) for i in range(50))
-    await scene.annotate("DaemonSet", "agent", {"reserver.dev/reserve": "on-restart"})
-    await controller.until(lambda metrics: metrics.states(name="agent") == {"Watching": size}, "the agent", 120)
-    await asyncio.sleep(2)
-    since = time.time()
-    await asyncio.sleep(5)
-    idle = [write for write in scene.writes(since) if write.name not in ("reserver", "reserver-claims")]
-    protected = await roll_out(scene, census, nodes, "protected", reserve="on-restart")
+    stock, protected = [], []
+    for index in range(ROLLOUTS):  # In turn, because the machine's speed drifts.
+        stock.append(await roll_out(scene, census, nodes, f"stock-{index}"))
+        protected.append(await protected_rollout(scene, tenant, census, nodes, f"protected-{index}"))
 
-    sample = await cluster.api.client.request("GET", await scene.api.path("Pod", f"plug-{nodes[0]}"))
+    preempting = probes["priority alone"][0].node
     return {
         "nodes": size,
         "pods": len(cluster.pods.select()),
-        "pod_bytes": len(sample),
+        "pod_bytes": len(await cluster.api.client.request("GET", await tenant.path("Pod", f"filler-0-{nodes[0]}"))),
         "created_to_bound": {way: [each.created_to_bound for each in found] for way, found in calm.items()},
         "to_claim": {
-            "calm": [each.terminating_to_claim for way in ("on-restart", "standby") for each in calm[way]],
+            "calm": [each.terminating_to_claim for way in BUDGETS for each in calm[way]],
             "during opt-in": [each.terminating_to_claim for each in busy],
         },
-        "restarts_lost": sum(not each.kept for each in (*busy, *calm["on-restart"], *calm["standby"])),
+        "restarts_lost": sum(not each.kept for each in chain(busy, *(calm[way] for way in BUDGETS))),
         "opt_in_seconds": opt_in_seconds,
-        "rollout_seconds": {"stock": stock, "protected": protected},
-        "rollout_lost": census.running["task"],
-        "harmed": sum(harm.pod.node != probes["priority alone"][0].node for harm in scene.harm()),
-        "preempted_by_priority": sum(harm.pod.node == probes["priority alone"][0].node for harm in scene.harm()),
-        "writes": {way: writes[way] for way in ("on-restart", "standby")} | {"idle": len(idle)},
-        "peak_mib": memory_mib(controller.process.pid, "VmHWM"),
+        "rollouts": {"stock": stock, "protected": protected},
+        "harmed": sum(harm.pod.node != preempting for harm in scene.harm()),
+        "preempted_by_priority": sum(harm.pod.node == preempting for harm in scene.harm()),
+        "writes": {way: writes[way] for way in BUDGETS},
     }
 
 
@@ -180,7 +205,7 @@ def judge(results):
     bound = {way: median(filter(None, values)) * 1000 for way, values in results["created_to_bound"].items()}
     stock, priority = bound["stock, empty node"], bound["priority alone"]
     rows = []
-    for way, budget in (("on-restart", 4), ("standby", 9)):
+    for way, budget in BUDGETS.items():
         ours = bound[way]
         rows += [
             (
@@ -208,18 +233,14 @@ def judge(results):
                 p99 <= 100,
             )
         )
-    seconds = results["rollout_seconds"]
-    ratio = seconds["protected"] / seconds["stock"]
-    lost = results["rollout_lost"] + results["restarts_lost"] + results["harmed"]
+    rollouts = results["rollouts"]["protected"]
+    full, empty = median(each["seconds"] for each in rollouts), median(results["rollouts"]["stock"])
+    lost = sum(each["lost"] for each in rollouts) + results["restarts_lost"] + results["harmed"]
+    idle = sum(each["idle_writes"] for each in rollouts)
     rows += [
-        (
-            "rolling update",
-            f"{seconds['protected']:.1f} / {seconds['stock']:.1f} s = {ratio:.2f}x",
-            "1.25x",
-            ratio <= 1.25,
-        ),
+        ("rolling update", f"{full:.1f} / {empty:.1f} s = {full / empty:.2f}x", "1.25x", full <= 1.25 * empty),
         ("shares lost and pods harmed", lost, 0, not lost),
-        ("writes when idle", results["writes"]["idle"], 0, not results["writes"]["idle"]),
+        ("writes when idle", idle, 0, not idle),
     ]
     return verdicts(rows)
 

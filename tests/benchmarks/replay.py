@@ -9,10 +9,14 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 from reserver.sandbox.credentials import write_kubeconfig
 from tests.benchmarks.common import save, say, verdicts
 from tests.benchmarks.recording import RECORDING, record
+
+ROUNDS = 3
+"""The two sizes take turns, because the machine's speed drifts."""
 
 
 @contextmanager
@@ -33,11 +37,18 @@ def measure(subject, kubeconfig, url):
     return figures
 
 
+def summary(runs):
+    """The worst peak and stall of the runs, and the median of each other figure."""
+    figures = {name: median(run[name] for run in runs) for name in runs[0] if name not in ("states", "stall_ms")}
+    stalls = [stall for run in runs for stall in run["stall_ms"].values()]
+    return figures | {"peak_mib": max(run["peak_mib"] for run in runs), "stall_ms": max(stalls)}
+
+
 def judge(full, tenth, models, kopf):
     def ratios(peer):
         return peer["cpu_us_per_pod"] / tenth["cpu_us_per_pod"], peer["bytes_per_pod"] / tenth["bytes_per_pod"]
 
-    stall = max(full["stall_ms"].values())
+    stall = full["stall_ms"]
     growth = [full[name] / tenth[name] for name in ("cpu_us_per_pod", "bytes_per_pod", "cpu_us_per_event")]
     return verdicts(
         [
@@ -78,9 +89,12 @@ def main():
         results["kopf"] = measure("kopf", *server)
     with serving(nodes // 10) as server:
         results["models"] = measure("models", *server)
-        results["tenth"] = measure("reserver", *server)
-    with serving(nodes) as server:
-        results["full"] = measure("reserver", *server)
+    runs = {"tenth": [], "full": []}
+    for _ in range(ROUNDS):
+        for name, size in (("tenth", nodes // 10), ("full", nodes)):
+            with serving(size) as server:
+                runs[name].append(measure("reserver", *server))
+    results |= {name: summary(each) for name, each in runs.items()}
     save("replay", results)
     return 0 if judge(**results) else 1
 
