@@ -174,11 +174,11 @@ class Cluster:
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is not None:
-            self.taint_keys -= Counter(taint.key for taint in old.taints)
+            self.taint_keys -= Counter(_repelling_keys(old))
             if new is None or new.uid != old.uid:
                 self.was_ready.discard(old.uid)
         if new is not None:
-            self.taint_keys.update(taint.key for taint in new.taints)
+            self.taint_keys.update(_repelling_keys(new))
             if new.ready:
                 self.was_ready.add(new.uid)
 
@@ -228,6 +228,10 @@ class Cluster:
             self.used[node] = total
         else:
             self.used.pop(node, None)
+
+
+def _repelling_keys(node: Node) -> Iterator[str]:
+    return (taint.key for taint in node.taints if taint.effect != "PreferNoSchedule")
 
 
 def _usage(pod: Pod | None) -> tuple[str, Resources] | None:

@@ -13,14 +13,14 @@ from reserver.model.actions import Action, Create, Delete, Shape, Step
 from reserver.model.policy import HEADROOM_CLASS, Policy
 from reserver.model.records import HOSTNAME, Hold, Placement, Pod, Ref, Template, Workload
 from reserver.model.resources import NOTHING, Resources
-from reserver.model.selectors import both, except_nodes
+from reserver.model.selectors import both, except_nodes, untolerated
 from reserver.model.status import State, Status
 from reserver.planning.budget import RECHECK
 from reserver.planning.explain import DEBOUNCE, Verdict, absence, status_of
 from reserver.planning.kinds.head import age
 from reserver.planning.kinds.raycluster import GROUP
 from reserver.planning.ledger import Entry, largest, total
-from reserver.planning.phases import phase_of
+from reserver.planning.phases import lasting_taints, phase_of
 from reserver.planning.reservation import Pass, Reservation
 from reserver.planning.shapes import portable, seen_from
 from reserver.planning.siting import Siting
@@ -165,7 +165,15 @@ def _create(run: Pass, hold: Hold, size: Resources, shape: Shape, avoid: Iterabl
 
 def _current(run: Pass, pods: Iterable[Pod], size: Resources, shape: Shape) -> Pod | None:
     digest = run.digest(shape)
-    return next((p for p in pods if p.hold and p.hold.shape == digest and p.requests == size and not p.leaving), None)
+
+    def is_current(pod: Pod, made_as: str) -> bool:
+        # Tolerations follow the taints of the whole cluster, and a pod that runs needs only those of its own node.
+        if node := run.cluster.nodes.get(pod.node):
+            welcome = not untolerated(lasting_taints(node, run.settings), shape.placement.tolerations)
+            return made_as == digest or (welcome and made_as.rpartition(".")[0] == digest.rpartition(".")[0])
+        return made_as == digest
+
+    return next((p for p in pods if p.hold and p.requests == size and not p.leaving and is_current(p, p.hold.shape)), None)
 
 
 def _shape(placement: Placement, priority_class: str) -> Shape:

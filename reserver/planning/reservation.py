@@ -83,8 +83,9 @@ class Pass:
         return Create(name, hold, size, shape, claim, owner)
 
     def digest(self, shape: Shape) -> str:
-        """`basis(...)`, then a dot and a digest of the placement."""
-        return f"{self.basis(shape.priority_class)}.{_digest(shape.placement, shape.windows)}"
+        """Three parts between dots: `basis(...)`, the placement without its tolerations, and those."""
+        place = _digest(msgspec.structs.replace(shape.placement, tolerations=()), shape.windows)
+        return f"{self.basis(shape.priority_class)}.{place}.{_digest(shape.placement.tolerations)}"
 
     def basis(self, priority_class: str) -> str:
         return _digest(priority_class, self.settings.pause_image, self.settings.pause_pull_secret)

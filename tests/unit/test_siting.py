@@ -119,3 +119,21 @@ def test_headroom_leaves_a_node_that_is_down():
     world.settle(quiet=2)
 
     assert [pod.node for pod in world.holders(ref)] == ["b", "b"]
+
+
+def test_headroom_that_tolerates_everything_outlasts_new_taints_and_can_still_use_their_nodes():
+    world, ref = head_on({"a": 4, "b": 1}, "off", "Deployment", headroom="2")
+    world.set_template(ref, placement=Placement(tolerations=(Toleration(operator="Exists"),)))
+    world.run_controllers()
+    world.settle(quiet=2)
+    [running] = world.holders(ref, node="a")
+    world.writes.clear()
+
+    world.taint("b", Taint("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"))
+    world.annotate(ref, headroom=" 2")
+    world.settle(quiet=2)
+    assert not world.writes
+
+    world.add_node("c", 2, taints=(Taint("gpu", "NoSchedule"),))
+    world.settle(quiet=2)
+    assert running in world.holders(ref) and world.holders(ref, node="c")
