@@ -69,6 +69,8 @@ class Cluster:
         self.repellers: PodIndex[tuple[str, int]] = PodIndex()
         """Bound pods with a required anti-affinity, grouped likewise."""
         self.taint_keys: Counter[str] = Counter()
+        self.priorities: dict[str, int] = {}
+        """The value that each class of pause pod was last seen with, by `Pass.basis`."""
         self.used: dict[str, Resources] = {}
         """What each node's bound pods request, headroom aside."""
 
@@ -213,6 +215,8 @@ class Cluster:
             self.at.set(place, pod, present)
         if pod.hold is not None:
             self.holders.set(pod.hold.workload, pod, present)
+            if present:
+                self.priorities[pod.hold.shape.partition(".")[0]] = pod.priority
             return
         if pod.controller is not None and pod.controller.kind in HEAD_CONTROLLERS:
             self.owned.set(pod.controller, pod, present)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from reserver.model.actions import Create
+from reserver.model.policy import PLACEHOLDER_CLASS
 from reserver.model.records import Node
 from reserver.model.resources import NOTHING, Resources
 from reserver.model.status import State, Status
@@ -35,7 +37,7 @@ def explain(run: Pass, node: Node, phase: Phase, ledger: Ledger, holders: Holder
     if not entry.spare:
         return Verdict(State.RESTORING, f"the pods that Karpenter launched {node.name} for land first")
     if entry.spare_short:
-        return _shortage(node, ledger, entry, entry.spare_short, "the spare share")
+        return _shortage(run, node, ledger, entry, entry.spare_short, "the spare share")
     if all(pod and pod.node for _, pod in holders.pairs):
         return Verdict(State.HELD)
     if entry.rejected:
@@ -79,7 +81,7 @@ def _explain_owner(run: Pass, node: Node, phase: Phase, ledger: Ledger, entry: E
         kept = f"; its room on {node.name} is kept" if not entry.owner_short else ""
         return missing._replace(reason=missing.reason + kept)
     if entry.owner_short and timers.passed(DEBOUNCE, *condition, "short"):
-        return _shortage(node, ledger, entry, entry.owner_short, "the owner")
+        return _shortage(run, node, ledger, entry, entry.owner_short, "the owner")
     if route is None:
         if entry.leaving:
             return Verdict(State.HAND_OVER, f"the owner on {node.name} is terminating")
@@ -95,11 +97,12 @@ def _explain_owner(run: Pass, node: Node, phase: Phase, ledger: Ledger, entry: E
     return Verdict(State.HAND_OVER, f"the replacement is on its way to {node.name}")
 
 
-def _shortage(node: Node, ledger: Ledger, entry: Entry, short: Resources, whom: str) -> Verdict:
+def _shortage(run: Pass, node: Node, ledger: Ledger, entry: Entry, short: Resources, whom: str) -> Verdict:
     reason = f"{node.name} is {short.describe()} short for {whom}"
     if entry.hopeless:
         return Verdict(State.SHORT, f"{reason}, which would not fit even beside its DaemonSets alone", short)
-    priority = max((pod.priority for pod in entry.reservation.holders), default=0)
+    name = entry.reservation.policy.priority_class
+    priority = run.cluster.priorities.get(run.basis(name), 0 if name == PLACEHOLDER_CLASS else math.inf)
     latest = max(ledger.others, key=lambda pod: (not pod.node, pod.created, pod.priority), default=None)
     if latest is not None and latest.priority > priority:
         return Verdict(State.OUTRANKED, f"{reason}: a pod of priority {latest.priority} took the room", short)

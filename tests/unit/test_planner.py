@@ -237,3 +237,20 @@ def test_an_owner_whose_claim_came_too_late_gets_another_reservations_spare():
     world.settle(quiet=5)
 
     assert world.select(controller=late, node="a")
+
+
+@pytest.mark.parametrize(("rival", "state"), [(1000, "Short"), (1001, "Outranked")])
+def test_a_shortage_is_judged_by_the_placeholders_own_class_also_between_spells(rival, state):
+    world = World(gather_timeout=10, allow_priority_class=("high",))
+    world.add_node("a", 2)
+    world.add_pod("batch", "task", requests=size(1), node="a", priority=rival)
+    ref = world.add_workload("DaemonSet", "agent", 1, "standby", **{"priority-class": "high"})
+    world.run_controllers()
+    world.run_for(5)
+    world.put(*world.holders(), priority=1000)  # As admission does.
+    world.run_for(1)
+    assert world.states(ref) == {state: 1}
+
+    world.run_for(10)
+
+    assert not world.holders() and world.states(ref) == {state: 1}
