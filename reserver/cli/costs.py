@@ -12,6 +12,7 @@ from reserver.model.policy import HEADROOM_CLASS, PLACEHOLDER_CLASS, PREFIX, PRO
 from reserver.model.records import Workload
 from reserver.model.resources import NOTHING, POD_SLOT, Resources
 from reserver.model.status import State
+from reserver.planning.floating import headroom_size
 from reserver.planning.ledger import largest
 
 KNOWN_CLASSES = {
@@ -50,7 +51,7 @@ def cost_of(
     share = largest(each.share for each in heads) or template.requests.replacing(policy.requests)
     idle_each = share if policy.mode is Mode.STANDBY else NOTHING
     groups = (workload.workers if template.replicas else ()) if ref.kind == "RayCluster" else (template,)
-    headroom = [(policy.headroom.count(group.replicas), group.requests.replacing(policy.requests)) for group in groups]
+    headroom = [(policy.headroom.count(group.replicas), headroom_size(group.requests, group, policy)) for group in groups]
     owners: int | None
     idle: Resources | None
     if reservations is not None:
@@ -79,18 +80,21 @@ def limits_of(
     workload: Workload, cost: WorkloadPlan, class_name: str, classes: Mapping[str, PriorityClass]
 ) -> Iterator[ProblemView]:
     """`class_name` is that of the workload's pods."""
+    known = classes.get(class_name)
+    if cost.headroom_pods and workload.ref.kind != "RayCluster" and known and not known.preempts:
+        message = f"its class {class_name} never preempts, so its headroom only takes room and nodes away from it"
+        yield ProblemView(cost.workload, "UselessHeadroom", message)
     if cost.mode is Mode.OFF:
         return
     if extras := Resources({name: amount for name, amount in cost.idle_each.items() if name not in _ORDINARY}):
         zeros = ",".join(f"{name}=0" for name in extras.quantities())
         message = (
             f"the standby keeps {room(extras)} idle for each {cost.per}. Use on-restart, or leave that part "
-            f"unprotected with {PREFIX}requests: {zeros}"
+            f"unprotected with {PREFIX}requests: {zeros} and give the pods the class {PROTECTED_CLASS}"
         )
         yield ProblemView(cost.workload, "IdleDevice", message)
     if cost.share == POD_SLOT:
         yield ProblemView(cost.workload, "NoRequests", "its pods request nothing, so only a pod slot is held")
-    known = classes.get(class_name)
     early = workload.surges or workload.ref.kind == "Deployment"
     if early and class_name and (known is None or (known.preempts and known.value > 0)):
         how = "a surge rollout" if workload.surges else "a Deployment"

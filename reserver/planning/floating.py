@@ -90,6 +90,11 @@ def plan_headroom(run: Pass, workload: Workload, policy: Policy) -> list[Pod]:
     return kept
 
 
+def headroom_size(size: Resources, template: Template, policy: Policy) -> Resources:
+    """On a RayCluster the annotation's requests are the head's, and say nothing of its worker groups."""
+    return size if template.group else size.replacing(policy.requests)
+
+
 def sweep(run: Pass, workload: Ref, kept: Iterable[Pod]) -> None:
     """Delete the workload's other floating pods. Those on a node are that node's business."""
     uids = {pod.uid for pod in kept}
@@ -122,7 +127,7 @@ def _follow(run: Pass, workload: Workload, template: Template, policy: Policy) -
     # The workload's pods preempt headroom, so it may share their aversions: it is of no use where they cannot go.
     aversions = tuple(term for term in template.placement.anti_affinity if term.topology_key == HOSTNAME)
     carried = seen_from(workload.ref.namespace, aversions)
-    return size.replacing(policy.requests), _shape(replace(placement, anti_affinity=carried), HEADROOM_CLASS)
+    return headroom_size(size, template, policy), _shape(replace(placement, anti_affinity=carried), HEADROOM_CLASS)
 
 
 def _headroom_status(ref: Ref, group: str, size: Resources, count: int, pods: list[Pod], refusal: str) -> Status:

@@ -171,12 +171,15 @@ def test_known_limits_are_warned_of_only_where_they_apply():
             m.deployment("gentle", cpu="1", reserve="standby", priority_class="gentle"),
             m.pod("gpu", requests=gpu, reserve="standby"),
             m.pod("frugal", requests=gpu, reserve="on-restart"),
+            m.deployment("meek", cpu="1", annotations={"reserver.dev/headroom": "2"}, priority_class="gentle"),
+            m.deployment("roomy", cpu="1", annotations={"reserver.dev/headroom": "2"}),
         ]
     )
     assert {(each["workload"].split("/")[2], each["reason"]) for each in found["warnings"]} == {
         ("surging", "MayPreempt"),
         ("unknown", "MayPreempt"),
         ("gpu", "IdleDevice"),
+        ("meek", "UselessHeadroom"),
     }
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from reserver.model.records import HOSTNAME, HostPort, Placement, Volume, VolumeClaim
+from reserver.model.records import HOSTNAME, HostPort, Placement, Ref, Template, Volume, VolumeClaim, Workload
 from reserver.model.selectors import PodTerm, Selector, Taint, Toleration, only_node
-from tests.unit.world import CORDON, NOT_READY, World
+from tests.unit.world import CORDON, NOT_READY, World, size
 
 
 def head_on(sizes, reserve="standby", kind="StatefulSet", **annotations):
@@ -137,3 +137,13 @@ def test_headroom_that_tolerates_everything_outlasts_new_taints_and_can_still_us
     world.add_node("c", 2, taints=(Taint("gpu", "NoSchedule"),))
     world.settle(quiet=2)
     assert running in world.holders(ref) and world.holders(ref, node="c")
+
+
+def test_a_rayclusters_requests_size_its_head_and_not_its_workers_headroom():
+    world, ref = World(), Ref("RayCluster", "apps", "ray")
+    annotations = {"reserver.dev/reserve": "standby", "reserver.dev/requests": "cpu=4", "reserver.dev/headroom": "1"}
+    world.planner.put(Workload(ref, "ray", annotations, Template(size(2)), (Template(size(1), group="small"),)))
+
+    shares = {status.slot: status.share for status in world.planner.plan(ref, world.now).statuses}
+
+    assert shares == {"head": size(4), "headroom/small": size(1)}
