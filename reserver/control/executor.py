@@ -36,6 +36,8 @@ _CONCURRENT_URGENT = 32
 _CATCH_UP = 3.0
 """Seconds to wait for a write to be seen. After that, names and UIDs keep a pass on a stale view harmless."""
 _BIND_TRIES = 8
+_SLOWLY = (2.0, 300.0)
+"""The first and the longest pause for pods that keep being ended."""
 _DETOUR = 60.0
 """Seconds for which a refused write to a user's pod sends that workload's replacements by another route."""
 
@@ -70,7 +72,8 @@ class Executor:
 
     def wait(self, key: Key, step: Step) -> float:
         """Seconds until the step may be tried."""
-        return max(map(self._backoff.wait, (_failure(key, step), _refusal(key, step), _repeat(step.action))))
+        causes = (_failure(key, step), _refusal(key, step), _repeat(step.action), _relapse(step.action))
+        return max(map(self._backoff.wait, causes))
 
     def begin(self, steps: list[Step]) -> None:
         """Call it in the same breath as planning, so that no other pass can give away a bind's room."""
@@ -105,7 +108,7 @@ class Executor:
         """Returns what `Writer.apply` does, or `None` if the write failed."""
         action = step.action
         if repeat := _repeat(action):
-            self._backoff.strike(repeat, *((0.25, 30.0) if isinstance(action, Nominate | Bind) else (2.0, 300.0)))
+            self._backoff.strike(repeat, *((0.25, 30.0) if isinstance(action, Nominate | Bind) else _SLOWLY))
         try:
             if step.urgent:
                 async with self._urgent:
@@ -123,6 +126,8 @@ class Executor:
         self._backoff.forgive(_refusal(key, step))
         if step.workload and not (isinstance(action, Nominate) and action.pod.hold):
             self._cluster.refusals.pop((step.workload, type(action)), None)
+        if relapse := _relapse(action):
+            self._backoff.strike(relapse, *_SLOWLY)
         if isinstance(action, Revive):
             self._reporter.revived(action.workload.ref)
         return version
@@ -222,3 +227,8 @@ def _repeat(action: Action) -> Hashable:
     if isinstance(action, Delete) and action.pod.terminal and action.pod.hold:
         return Delete, action.pod.hold.workload, action.pod.hold.slot
     return None
+
+
+def _relapse(action: Action) -> Hashable:
+    """Like `_repeat`, but only a write that worked counts, so that a refused one keeps its own pace."""
+    return (Revive, action.workload.ref) if isinstance(action, Revive) and action.disrupted else None

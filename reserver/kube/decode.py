@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reserver.kube import names, wire
 from reserver.kube.podspec import allocatable_of, labels_of, placement_of, requests_of, volume_claims_of
-from reserver.kube.stored import read_hold, revival_manifest
+from reserver.kube.stored import names_its_node, read_hold, revival_manifest
 from reserver.model import records
 from reserver.model.policy import PREFIX, is_ours
 from reserver.model.records import Ref, Role, Template, Workload
@@ -58,6 +58,8 @@ def pod(data: Json, own_namespace: str) -> records.Pod:
             expires = all(owner.kind == "Job" for owner in metadata.owner_references or ())
             hold = read_hold(_annotations(metadata), labels[names.ROLE] == Role.HEADROOM, expires)
     elif annotations := _our_annotations(metadata):
+        if spec.node_name and not metadata.owner_references and names_its_node(data):
+            pinned = spec.node_name
         graces = (metadata.deletion_grace_period_seconds, spec.termination_grace_period_seconds, 30)
         as_workload = Workload(
             Ref("Pod", namespace, metadata.name),

@@ -11,7 +11,7 @@ import msgspec
 from reserver.kube import names
 from reserver.model.records import Hold, Ref
 from reserver.model.resources import Resources
-from reserver.model.selectors import Labels
+from reserver.model.selectors import Labels, only_node
 
 _SET_BY_THE_CLUSTER = ("nodeName", "priority", "preemptionPolicy", "ephemeralContainers")
 _NETWORK_ANNOTATIONS = (
@@ -55,12 +55,17 @@ def read_hold(annotations: Labels, headroom: bool, expires: bool) -> Hold:
     )
 
 
+def names_its_node(pod: bytes | msgspec.Raw) -> bool:
+    """Whether its creator wrote `nodeName`. A binding leaves no such entry in `managedFields`."""
+    return b'"f:nodeName":' in bytes(pod)
+
+
 def revival_manifest(pod: bytes | msgspec.Raw) -> bytes:
     """The request that creates this pod again, without what belongs to its present life."""
     whole = msgspec.json.decode(pod, type=dict[str, Any])
     metadata = whole["metadata"]
     annotations = metadata.get("annotations") or {}
-    manifest = {
+    manifest: dict[str, Any] = {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
@@ -77,6 +82,10 @@ def revival_manifest(pod: bytes | msgspec.Raw) -> bytes:
         },
         "spec": {key: value for key, value in whole["spec"].items() if key not in _SET_BY_THE_CLUSTER},
     }
+    if names_its_node(pod) and (node := whole["spec"].get("nodeName")):
+        # A preset `nodeName` would skip the scheduler, and could get another pod rejected.
+        pin = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": only_node(node)}}
+        manifest["spec"]["affinity"] = (whole["spec"].get("affinity") or {}) | {"nodeAffinity": pin}
     return msgspec.json.encode(manifest, order="deterministic")
 
 

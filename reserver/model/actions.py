@@ -89,6 +89,8 @@ class Clear(Record, frozen=True):
 
 class Revive(Record, frozen=True):
     workload: Workload
+    disrupted: bool = False
+    """Its last life was ended by the cluster, which may do so again at once."""
 
 
 Action = Create | Nominate | Heartbeat | Ungate | Adopt | Delete | Bind | LiftTaint | Save | Forget | Clear | Revive

@@ -37,7 +37,7 @@ def plan_revival(run: Pass, ref: Ref, workload: Workload | None, policy: Policy 
         _add(run, ref, Save(workload, last.node, namespace.uid, saved))
     elif pod is None:
         if saved and _has_stopped(run, saved, workload, last):
-            _add(run, ref, Revive(workload))
+            _add(run, ref, Revive(workload, disrupted=last is not None and last.disrupted))
     elif pod.terminal and not pod.deleting:
         _add(run, ref, Clear(pod))
     for kind in (Save, Clear, Revive):

@@ -137,3 +137,22 @@ async def test_a_revival_that_the_api_server_refuses_shows_in_status_and_is_retr
     await scene.until(reported, "status to show the refusal")
     await scene.api.delete("ResourceQuota", "none")
     await rolled_out(scene, "head", 1, [head])
+
+
+async def test_a_pod_that_named_its_node_returns_there_and_repeated_evictions_are_paced(scene):
+    await scene.add_node("roomy", cpu="64")
+    home = await scene.add_node("home", cpu="2")
+    await start(scene)
+    await scene.apply(revivable("head", cpu="1", reserve="standby", spec={"nodeName": home}))
+    [head] = await scene.running("head")
+    await scene.standby("head", home)
+    await saved(scene, 1)
+
+    for _ in range(3):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "head"}}
+        await scene.api.client.request("POST", f"{await scene.api.path('Pod', 'head')}/eviction", body=eviction)
+        [head] = await rolled_out(scene, "head", 1, [head])
+        assert head.node == home
+
+    first, second, third = (write.time for write in scene.writes(verb="create", resource="pods", subresource="", name="head"))
+    assert second - first > 1.9 and third - second > 3.9
