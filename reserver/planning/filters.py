@@ -11,11 +11,15 @@ from reserver.planning.cluster import Cluster
 from reserver.planning.phases import CORDON
 from reserver.planning.volumes import volume_doubt, volume_obstacle
 
+Scans = dict[tuple[str | int, ...], list[Pod]]
+"""The pods that affinity terms select. Finding them takes a look at every pod, so one pass shares the results."""
+
 
 class Filters:
     """Where one pod may run. The pods in `without` are taken as gone."""
 
-    def __init__(self, cluster: Cluster, pod: Pod, without: Collection[str] = ()) -> None:
+    def __init__(self, cluster: Cluster, pod: Pod, without: Collection[str] = (), scans: Scans | None = None) -> None:
+        self._scans = {} if scans is None else scans
         self._cluster = cluster
         self._pod = pod
         self._without = {pod.uid, *without}
@@ -107,6 +111,12 @@ class Filters:
 
     def _matching(self, terms: tuple[PodTerm, ...]) -> list[Pod]:
         """The bound pods that all terms select."""
+        key = (self._pod.namespace, *map(id, terms))  # Replicas share their terms, which outlast a pass.
+        if key not in self._scans:
+            self._scans[key] = self._scan(terms)
+        return self._scans[key]
+
+    def _scan(self, terms: tuple[PodTerm, ...]) -> list[Pod]:
         own, cluster = self._pod.namespace, self._cluster
         namespaces = {
             name

@@ -9,7 +9,7 @@ from reserver.model.records import Node, Pod, Ref
 from reserver.model.resources import NOTHING, Resources
 from reserver.model.settings import Settings
 from reserver.planning.cluster import Cluster
-from reserver.planning.filters import Filters
+from reserver.planning.filters import Filters, Scans
 from reserver.planning.ledger import largest, total
 from reserver.planning.phases import UNREACHABLE, Phase, join_deadline, lasting_taints, may_lose_any_taint, phase_of
 from reserver.planning.reservation import Reservation
@@ -25,6 +25,7 @@ class Finder:
         self, cluster: Cluster, settings: Settings, now: float, daemons: Callable[[Node, Phase], list[Reservation]]
     ) -> None:
         self._cluster, self._settings, self._now, self._daemons = cluster, settings, now, daemons
+        self.scans: Scans = {}
         self._given: dict[str, Resources] = {}
         self._unclaimed: dict[str, Resources] = {}
         self._roomy: dict[Resources, deque[Node]] = {}

@@ -118,7 +118,8 @@ class Siter:
     @cached_property
     def _filters(self) -> Filters:
         head = self._head
-        return Filters(self._cluster, self._pod, {pod.uid for pod in (head.owner, *head.leaving) if pod})
+        without = {pod.uid for pod in (head.owner, *head.leaving) if pod}
+        return Filters(self._cluster, self._pod, without, self._finder.scans)
 
     def _places(self) -> list[str]:
         """The nodes on which the head has or had room."""

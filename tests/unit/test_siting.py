@@ -4,6 +4,7 @@ import pytest
 
 from reserver.model.records import HOSTNAME, HostPort, Placement, Ref, Template, Volume, VolumeClaim, Workload
 from reserver.model.selectors import PodTerm, Selector, Taint, Toleration, only_node
+from reserver.planning.filters import Filters
 from tests.unit.world import CORDON, NOT_READY, World, size
 
 
@@ -147,3 +148,19 @@ def test_a_rayclusters_requests_size_its_head_and_not_its_workers_headroom():
     shares = {status.slot: status.share for status in world.planner.plan(ref, world.now).statuses}
 
     assert shares == {"head": size(4), "headroom/small": size(1)}
+
+
+def test_replicas_with_a_pod_affinity_share_one_look_at_the_clusters_pods(monkeypatch):
+    world = World()
+    for name in "ab":
+        world.add_node(name, 20, labels={HOSTNAME: name, "zone": "z"})
+    world.add_pod("apps", "peer", node="a", labels={"app": "peer"})
+    ref = world.add_workload("StatefulSet", "head", 1, "standby", replicas=5)
+    world.set_template(ref, placement=Placement(affinity=(PodTerm("zone", Selector({"app": "peer"})),)))
+    world.fill()
+    scans, scan = [], Filters._scan
+    monkeypatch.setattr(Filters, "_scan", lambda *arguments: scans.append(1) or scan(*arguments))
+
+    plan = world.planner.plan(ref, world.now)
+
+    assert [status.drain_safe for status in plan.statuses] == [True] * 5 and len(scans) == 1
