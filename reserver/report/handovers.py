@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from reserver.model.records import Pod, Ref
 from reserver.model.status import State, Status
 from reserver.planning.explain import DEBOUNCE
+from reserver.planning.kinds.raycluster import NODE_TYPE
 
 _LOST = (State.SHORT, State.OUTRANKED, State.UNSCHEDULABLE)
 _LULL = 1.0
@@ -102,7 +103,7 @@ class HandOvers:
         named = next((slot for slot, each in slots.items() if each.status.replacement == pod.uid), None)
         if named is None and workload.kind == "Deployment":
             return min(slots, key=lambda slot: bool(slots[slot].status.replacement), default=None)
-        return "head" if pod.labels.get("ray.io/node-type") == "head" and "head" in slots else named
+        return "head" if pod.labels.get(NODE_TYPE) == "head" and "head" in slots else named
 
     def _close(self, workload: Ref, slot: str) -> _Open:
         ended = self._open[workload].pop(slot)

@@ -100,4 +100,4 @@ def test_the_stated_limits_and_roles_are_the_real_ones():
     stated = section("`reserver plan`")
     for limit in (f"{documents.MAX_BYTES >> 20} MiB", f"{documents.MAX_DEPTH} levels", f"{documents.MAX_VALUES:,}"):
         assert f"| {limit} |" in stated
-    assert set(Role) <= set(code(section("reserver's own objects")))
+    assert set(Role) <= set(code(section("What it stores", (ROOT / "docs/how-it-works.md").read_text())))

@@ -16,10 +16,8 @@ from reserver.model.records import Pod, Workload
 from reserver.model.resources import Resources
 from reserver.planning.cluster import Cluster
 from reserver.planning.finder import Finder
-from reserver.planning.kinds.head import Head, age
+from reserver.planning.kinds.head import MOST_UNBORN, Head, age
 
-_MOST_UNBORN = 100
-"""How many replicas without a pod get room, however large `replicas` is."""
 _REVISION = "pod-template-hash"
 
 
@@ -59,7 +57,7 @@ def heads(cluster: Cluster, finder: Finder, workload: Workload, policy: Policy) 
     rooms = _rooms(finder, workload, holders, leaving, pending)
 
     vacated = len(leaving) + sum(bool(pod.hold and pod.hold.kept) for pod in holders)
-    absent = min(max(replicas - len(live), 0), len(pending) + vacated + _MOST_UNBORN)
+    absent = min(max(replicas - len(live), 0), len(pending) + vacated + MOST_UNBORN)
     vacant = [_Replica(replacement=pod) for pod in pending[:absent]]
     vacant += [_Replica() for _ in range(absent - len(vacant))]
     beside = bool(policy.same_node)

@@ -10,6 +10,9 @@ from reserver.model.resources import Resources
 from reserver.model.selectors import Record
 from reserver.planning.cluster import Cluster
 
+MOST_UNBORN = 100
+"""How many replicas without a pod get room, however large `replicas` is."""
+
 
 class Head(Record, frozen=True):
     slot: str

@@ -8,17 +8,14 @@ from reserver.model.policy import Policy
 from reserver.model.records import Workload
 from reserver.planning.cluster import Cluster
 from reserver.planning.finder import Finder
-from reserver.planning.kinds.head import Head, head_of, holders_by_slot
-
-_MOST_UNBORN = 100
-"""How many ordinals without a pod get room, however large `replicas` is."""
+from reserver.planning.kinds.head import MOST_UNBORN, Head, head_of, holders_by_slot
 
 
 def heads(cluster: Cluster, finder: Finder, workload: Workload, policy: Policy) -> list[Head]:
     pods = {pod.name: pod for pod in cluster.owned[workload.ref]}
     holders = holders_by_slot(cluster, workload.ref)
     vacated = {slot for slot, held in holders.items() if any(pod.hold and pod.hold.kept for pod in held)}
-    count = min(workload.template.replicas, len(pods.keys() | vacated) + _MOST_UNBORN)
+    count = min(workload.template.replicas, len(pods.keys() | vacated) + MOST_UNBORN)
     found = []
     its_turn = True
     for ordinal in range(workload.first_ordinal, workload.first_ordinal + count):
