@@ -51,7 +51,9 @@ def cost_of(
     share = largest(each.share for each in heads) or template.requests.replacing(policy.requests)
     idle_each = share if policy.mode is Mode.STANDBY else NOTHING
     groups = (workload.workers if template.replicas else ()) if ref.kind == "RayCluster" else (template,)
-    headroom = [(policy.headroom.count(group.replicas), headroom_size(group.requests, group, policy)) for group in groups]
+    headroom = [
+        (policy.headroom.count(group.replicas), headroom_size(group.requests, group, policy)) for group in groups
+    ]
     owners: int | None
     idle: Resources | None
     if reservations is not None:

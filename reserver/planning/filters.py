@@ -11,7 +11,7 @@ from reserver.planning.cluster import Cluster
 from reserver.planning.phases import CORDON
 from reserver.planning.volumes import volume_doubt, volume_obstacle
 
-Scans = dict[tuple[str | int, ...], list[Pod]]
+Scans = dict[tuple[object, ...], list[Pod]]
 """The pods that affinity terms select. Finding them takes a look at every pod, so one pass shares the results."""
 
 

@@ -178,7 +178,9 @@ def _current(run: Pass, pods: Iterable[Pod], size: Resources, shape: Shape) -> P
             return made_as == digest or (welcome and made_as.rpartition(".")[0] == digest.rpartition(".")[0])
         return made_as == digest
 
-    return next((p for p in pods if p.hold and p.requests == size and not p.leaving and is_current(p, p.hold.shape)), None)
+    return next(
+        (p for p in pods if p.hold and p.requests == size and not p.leaving and is_current(p, p.hold.shape)), None
+    )
 
 
 def _shape(placement: Placement, priority_class: str) -> Shape:

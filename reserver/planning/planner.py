@@ -130,6 +130,7 @@ class Planner:
         kept = [pod for siting in demand.sitings.get(ref, ()) for pod in plan_floating(run, siting)]
         if workload and policy and policy.headroom.amount:
             kept += plan_headroom(run, workload, policy)
+            run.timers.recheck(_SITE_AGAIN)  # Its tolerations follow the taints of nodes that it is not on.
         sweep(run, ref, kept)
         created = (getattr(step.action, "hold", None) for step in plan.steps)
         self._budget.retain(ref, {(ref, hold.slot) for hold in (*created, *(pod.hold for pod in kept)) if hold})

@@ -154,5 +154,7 @@ async def test_a_pod_that_named_its_node_returns_there_and_repeated_evictions_ar
         [head] = await rolled_out(scene, "head", 1, [head])
         assert head.node == home
 
-    first, second, third = (write.time for write in scene.writes(verb="create", resource="pods", subresource="", name="head"))
+    first, second, third = (
+        write.time for write in scene.writes(verb="create", resource="pods", subresource="", name="head")
+    )
     assert second - first > 1.9 and third - second > 3.9

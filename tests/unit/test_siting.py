@@ -131,12 +131,11 @@ def test_headroom_that_tolerates_everything_outlasts_new_taints_and_can_still_us
     world.writes.clear()
 
     world.taint("b", Taint("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"))
-    world.annotate(ref, headroom=" 2")
-    world.settle(quiet=2)
+    world.run_for(61)
     assert not world.writes
 
     world.add_node("c", 2, taints=(Taint("gpu", "NoSchedule"),))
-    world.settle(quiet=2)
+    world.run_for(61)
     assert running in world.holders(ref) and world.holders(ref, node="c")
 
 
