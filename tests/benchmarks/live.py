@@ -182,7 +182,10 @@ async def measure(scene, size):
         stock.append(await roll_out(scene, census, nodes, f"stock-{index}"))
         protected.append(await protected_rollout(scene, tenant, census, nodes, f"protected-{index}"))
 
-    preempting = probes["priority alone"][0].node
+    # By `place`, because the scheduler can preempt a pod whose binding has not been written yet.
+    harmed = [harm for harm in scene.harm() if harm.pod.place != probes["priority alone"][0].node]
+    for harm in harmed:
+        say(f"{harm.kind}: {harm.pod!r}: {harm.detail}")
     return {
         "nodes": size,
         "pods": len(cluster.pods.select()),
@@ -195,8 +198,8 @@ async def measure(scene, size):
         "restarts_lost": sum(not each.kept for each in chain(busy, *(calm[way] for way in BUDGETS))),
         "opt_in_seconds": opt_in_seconds,
         "rollouts": {"stock": stock, "protected": protected},
-        "harmed": sum(harm.pod.node != preempting for harm in scene.harm()),
-        "preempted_by_priority": sum(harm.pod.node == preempting for harm in scene.harm()),
+        "harmed": len(harmed),
+        "preempted_by_priority": len(scene.harm()) - len(harmed),
         "writes": {way: writes[way] for way in BUDGETS},
     }
 
