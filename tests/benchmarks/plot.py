@@ -43,8 +43,8 @@ def main():
     live, replay = (json.loads((RESULTS / f"{name}.json").read_text()) for name in ("live", "replay"))
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "reserver", "font.size": 9}
     figure, [[bound, claim], [cpu, memory]] = pyplot.subplots(2, 2, figsize=(10, 4.6), layout="constrained")
-    spread(bound, "Created to bound, ms (real control plane)", live["created_to_bound"], live["writes"])
-    spread(claim, "Terminating to claim, ms (real control plane)", live["to_claim"], live["to_claim"])
+    spread(bound, "Created to bound, ms (live)", live["created_to_bound"], live["writes"])
+    spread(claim, "Terminating to claim, ms (live)", live["to_claim"], live["to_claim"])
     claim.axvline(100, color="#cf222e", linestyle=":")
     names = {"full": "reserver", "tenth": "reserver", "models": "model cache", "kopf": "kopf index"}
     subjects = {f"{name}, {replay[key]['pods']:,} pods": replay[key] for key, name in names.items()}
