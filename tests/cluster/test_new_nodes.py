@@ -11,6 +11,7 @@ from reserver.sandbox.api import bounded
 from tests.cluster.steps import CRITICAL, RESERVE, reaches, released, together
 
 STARTUP = "startup-taint.cluster-autoscaler.kubernetes.io/reserver"
+CILIUM = "node.cilium.io/agent-not-ready"
 KARPENTER = {"karpenter.sh/nodepool": "default", "karpenter.sh/registered": "true"}
 
 
@@ -61,10 +62,11 @@ async def test_twenty_nodes_join_one_by_one_and_in_a_burst(scene, allow_harm, ca
     )
     allow_harm(app="control-task")
     # Without reserver it is a race between the scheduler and the DaemonSet controller, which either may win.
-    # Some schedulers try the tasks when the node registers, and a longer boot outlasts that backoff.
+    # On 1.32 the tasks are in backoff when a node turns Ready, so this one opens later, as its network agent starts.
     for index in range(10):
+        node = await scene.add_node(f"control{index}", pool="control", taints=[taint(CILIUM)], **room)
         await queue_tasks(scene, "control", 8, **task)
-        node = await join(scene, f"control{index}", boot=2.2 if index else 0.3, pool="control", **room)
+        await scene.api.patch("Node", node, {"spec": {"taints": None}})
         await scene.until(
             lambda node=node: (
                 scene.pods("control", place=node, running=True) or scene.pods("control", unschedulable=True)
@@ -113,7 +115,7 @@ async def test_only_daemonsets_that_will_run_there_get_a_share_and_late_changes_
     def claimed():
         return sorted(pod.workload.rpartition("/")[2] for pod in scene.held() if pod.nominated)
 
-    cilium, dedicated = taint("node.cilium.io/agent-not-ready", "NoExecute"), taint("gpu")
+    cilium, dedicated = taint(CILIUM, "NoExecute"), taint("gpu")
     node = await scene.add_node(ready=False, pool="work", taints=[cilium])
     await scene.until(lambda: claimed() == ["everywhere", "intolerant", "zoned"], "claims from the templates")
     assert not [pod for name in specs for pod in scene.pods(name)]
