@@ -97,12 +97,20 @@ def limits_of(
         yield ProblemView(cost.workload, "IdleDevice", message)
     if cost.share == POD_SLOT:
         yield ProblemView(cost.workload, "NoRequests", "its pods request nothing, so only a pod slot is held")
-    early = workload.surges or workload.ref.kind == "Deployment"
-    if early and class_name and (known is None or (known.preempts and known.value > 0)):
-        how = "a surge rollout" if workload.surges else "a Deployment"
-        verb = "preempts" if known else "may preempt"
+    preempts = class_name and (known is None or (known.preempts and known.value > 0))
+    if preempts and (opening := _opening_to_preempt(workload, cost.mode)):
         message = (
-            f"its class {class_name} {verb}, and {how} can create the new pod before reserver has freed its room, so "
-            f"the scheduler may evict other pods for it. Use a class that never preempts, such as {PROTECTED_CLASS}"
+            f"its class {class_name} {'preempts' if known else 'may preempt'}, and {opening}, so other pods may be "
+            f"evicted for it. Use a class that never preempts, such as {PROTECTED_CLASS}"
         )
         yield ProblemView(cost.workload, "MayPreempt", message)
+
+
+def _opening_to_preempt(workload: Workload, mode: Mode) -> str:
+    """How the scheduler can meet a replacement while it sees no free room, if it can."""
+    if workload.surges or workload.ref.kind == "Deployment":
+        how = "a surge rollout" if workload.surges else "a Deployment"
+        return f"{how} can create the new pod before reserver has freed its room"
+    if mode is Mode.ON_RESTART:
+        return "without a standby a stalled scheduler can, rarely, try the new pod while it still counts the old one"
+    return ""

@@ -23,9 +23,10 @@ class HandOver:
     backlog: Backlog
 
     @classmethod
-    async def prepare(cls, scene, name, mode="standby", backlog=2):
+    async def prepare(cls, scene, name, mode="standby", backlog=2, **options):
         node = await scene.add_node(name, cpu="3")
-        await scene.apply(m.daemonset(name, cpu="1", node=node, reserve=mode, grace=FOREVER, stop_seconds=FOREVER))
+        options |= {"grace": FOREVER, "stop_seconds": FOREVER}
+        await scene.apply(m.daemonset(name, cpu="1", node=node, reserve=mode, **options))
         [owner] = await scene.running(name)
         # The newest replica may be a follower, which reports no states.
         await (scene.standby(name) if mode == "standby" else settled(scene, name, mode))

@@ -1,8 +1,10 @@
-"""The scheduler and the API server crash and come back in the middle of hand-overs."""
+"""The scheduler and the API server stall, crash and come back in the middle of hand-overs."""
+
+import signal
 
 from reserver.sandbox import manifests as m
 from tests.cluster.handover import HandOver
-from tests.cluster.steps import reaches, together
+from tests.cluster.steps import CRITICAL, reaches, together
 
 
 async def test_a_scheduler_restart_can_cost_the_spare_but_a_slow_owner_keeps_its_room(scene):
@@ -30,6 +32,27 @@ async def test_a_scheduler_restart_can_cost_the_spare_but_a_slow_owner_keeps_its
         await standby.backlog.release()
     await scene.standby("standby")
     assert len(standby.backlog.landed()) == taken
+
+
+async def test_a_stalled_scheduler_preempts_nobody_beside_a_standby_or_for_a_protected_owner(scene):
+    await scene.start_controller()
+    cases = await together(
+        HandOver.prepare(scene, "critical", "standby", priority_class=CRITICAL),
+        HandOver.prepare(scene, "protected", "on-restart", priority_class="reserver-protected"),
+    )
+    scheduler = scene.cluster.plane.processes["scheduler"]
+    for case in cases:
+        await case.begin()
+        await scene.apply(m.pod(f"proof-{case.name}", node=case.node))
+        await scene.running(f"proof-{case.name}")  # The scheduler has caught up with the claims.
+        scheduler.send(signal.SIGSTOP)
+        try:
+            case.let_go()
+            await scene.until(lambda name=case.name: scene.pods(name, waiting=True), "the replacement to appear")
+        finally:
+            scheduler.send(signal.SIGCONT)
+        await case.kept()
+    assert not scene.harm()
 
 
 async def test_hand_overs_outlast_an_api_server_restart(scene):

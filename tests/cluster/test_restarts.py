@@ -1,6 +1,5 @@
 """A DaemonSet keeps its room through restarts and rollouts on full nodes. The `scene` fails on any harm."""
 
-import itertools
 import time
 
 import pytest
@@ -60,7 +59,9 @@ async def test_restarts_and_a_rollout_keep_the_room_and_the_control_loses_it(sce
         backlog = await scene.fill(node, **competition)
         await loses_its_room(scene, pod, backlog)
 
-    await together(control(), *itertools.starmap(protected, itertools.product(MODES, (None, CRITICAL))))
+    await together(control(), protected("standby", None), protected("standby", CRITICAL), protected("on-restart", None))
+    # Alone, since the others can starve the scheduler of CPU, and a stalled one may preempt for this owner.
+    await protected("on-restart", CRITICAL)
     assert (await controller.metrics()).value("reserver_handovers_total", outcome="lost") == 0
 
 

@@ -167,6 +167,8 @@ def test_known_limits_are_warned_of_only_where_they_apply():
             m.priority_class("gentle", 100, preempts=False),
             m.daemonset("surging", cpu="1", reserve="standby", strategy=surge, priority_class="system-node-critical"),
             m.daemonset("rolling", cpu="1", reserve="standby", priority_class="system-node-critical"),
+            m.daemonset("lean", cpu="1", reserve="on-restart", priority_class="system-node-critical"),
+            m.daemonset("polite", cpu="1", reserve="on-restart", priority_class="reserver-protected"),
             m.deployment("unknown", cpu="1", reserve="standby", priority_class="high"),
             m.deployment("gentle", cpu="1", reserve="standby", priority_class="gentle"),
             m.pod("gpu", requests=gpu, reserve="standby"),
@@ -177,6 +179,7 @@ def test_known_limits_are_warned_of_only_where_they_apply():
     )
     assert {(each["workload"].split("/")[2], each["reason"]) for each in found["warnings"]} == {
         ("surging", "MayPreempt"),
+        ("lean", "MayPreempt"),
         ("unknown", "MayPreempt"),
         ("gpu", "IdleDevice"),
         ("meek", "UselessHeadroom"),
