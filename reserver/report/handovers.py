@@ -39,11 +39,17 @@ class HandOvers:
         self._open: dict[Ref, dict[str, _Open]] = {}
         self._appeared: dict[str, float] = {}
         self._landed: dict[Ref, float] = {}
+        self._lagging: dict[tuple[Ref, str], str] = {}
+        """The pod that ended a slot's hand-over, until all parts of the slot's status have caught up with that."""
 
     def status_changed(self, before: Status | None, after: Status | None, now: float) -> None:
         status = after or before
         assert status is not None
         current = self._open.get(status.workload, {}).get(status.slot)
+        if landed := self._lagging.get((status.workload, status.slot)):
+            if after and after.handing_over and after.replacement in ("", landed):
+                return
+            del self._lagging[status.workload, status.slot]
         if after is None or not after.handing_over:
             if current and current.calm_since is None:
                 current.calm_since = now
@@ -69,6 +75,8 @@ class HandOvers:
         # A pod that was Pending before this term is known only as some reservation's replacement.
         if slot is not None and (appeared is not None or self._open[workload][slot].status.replacement == pod.uid):
             ended = self._close(workload, slot)
+            if ended.calm_since is None:
+                self._lagging[workload, slot] = pod.uid
             if workload in self._open:
                 self._landed[workload] = now
             if not ended.lost:

@@ -68,3 +68,27 @@ def test_a_hand_over_that_a_cap_refused_is_lost_if_its_pod_stays_pending():
     assert outcomes == []
     tracker.tick(15.0)
     assert outcomes == [("lost", None)]
+
+
+@pytest.mark.parametrize("replacement", ["new", ""])
+def test_a_part_of_a_status_that_lags_behind_the_landing_opens_no_second_hand_over(replacement):
+    busy = replace(BUSY, guarded=True, replacement=replacement)
+    tracker, outcomes = follow(CALM, busy)
+    tracker.pod_changed(AGENT, replace(PENDING, node="n1"), 10.25)
+    tracker.status_changed(busy, replace(busy, reason="one part was planned again"), 10.25)
+    land(tracker)
+    assert outcomes == [("kept", 0.25)]
+
+    tracker.status_changed(CALM, BUSY, 30.0)
+    tracker.status_changed(BUSY, None, 31.0)
+    tracker.tick(40.0)
+    assert outcomes == [("kept", 0.25), ("cancelled", None)]
+
+
+def test_a_replacement_that_is_itself_replaced_at_once_has_a_hand_over_of_its_own():
+    first, second = (replace(BUSY, guarded=True, replacement=uid) for uid in ("new", "newer"))
+    tracker, outcomes = follow(CALM, first)
+    tracker.pod_changed(AGENT, replace(PENDING, node="n1"), 10.25)
+    tracker.status_changed(first, second, 10.5)
+    tracker.pod_changed(AGENT, replace(PENDING, uid="newer", node="n1"), 11.0)
+    assert outcomes == [("kept", 0.25), ("kept", None)]
