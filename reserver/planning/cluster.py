@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from reserver.model.records import (
@@ -66,6 +67,8 @@ class Cluster:
         """reserver's own pods, by the workload that they serve."""
         self.backlog: PodIndex[tuple[Resources, int, int]] = PodIndex()
         """Users' pods that could go to any node, grouped so that one stands for all of its group."""
+        self.adrift: PodIndex[tuple[Resources, int, int]] = PodIndex()
+        """The same for reserver's own: headroom, and standbys that ask for a node."""
         self.repellers: PodIndex[tuple[str, int]] = PodIndex()
         """Bound pods with a required anti-affinity, grouped likewise."""
         self.taint_keys: Counter[str] = Counter()
@@ -140,9 +143,9 @@ class Cluster:
         namespace = self.namespaces.get(name)
         return namespace.labels if namespace else {}
 
-    def contenders(self, node: Node, room: Resources) -> Iterator[Pod]:
+    def contenders(self, node: Node, room: Resources, ours_too: bool = False) -> Iterator[Pod]:
         """One of each kind of waiting pod that could land in `room` on `node`."""
-        for group in self.backlog.groups.values():
+        for group in chain(self.backlog.groups.values(), self.adrift.groups.values() if ours_too else ()):
             pod = next(iter(group.values()))
             placement = pod.placement
             if (
@@ -215,15 +218,16 @@ class Cluster:
             self.at.set(place, pod, present)
         if pod.hold is not None:
             self.holders.set(pod.hold.workload, pod, present)
+            if pod.waiting and not place:
+                self.adrift.set(_kind_of(pod), pod, present)
             if present:
                 self.priorities[pod.hold.shape.partition(".")[0]] = pod.priority
             return
         if pod.controller is not None and pod.controller.kind in HEAD_CONTROLLERS:
             self.owned.set(pod.controller, pod, present)
-        # Equal placements are nearly always one object, and an indexed pod keeps its placement's id taken.
         if not pod.node:
             if pod.waiting and not pod.pinned and not pod.placement.gated:
-                self.backlog.set((pod.requests, pod.priority, id(pod.placement)), pod, present)
+                self.backlog.set(_kind_of(pod), pod, present)
         elif pod.placement.anti_affinity and not pod.terminal:
             self.repellers.set((pod.namespace, id(pod.placement)), pod, present)
 
@@ -232,6 +236,11 @@ class Cluster:
             self.used[node] = total
         else:
             self.used.pop(node, None)
+
+
+def _kind_of(pod: Pod) -> tuple[Resources, int, int]:
+    """Equal placements are nearly always one object, and an indexed pod keeps its placement's id taken."""
+    return pod.requests, pod.priority, id(pod.placement)
 
 
 def _repelling_keys(node: Node) -> Iterator[str]:

@@ -10,7 +10,7 @@ from reserver.model.actions import Action, Adopt, Delete, Heartbeat, Nominate, S
 from reserver.model.records import Hold, Node, Pod
 from reserver.model.resources import NOTHING, Resources
 from reserver.model.selectors import Record, untolerated
-from reserver.planning.ledger import Entry, Ledger, largest
+from reserver.planning.ledger import Entry, Ledger, largest, total
 from reserver.planning.phases import Phase, is_windows, lasting_taints
 from reserver.planning.reservation import Pass
 from reserver.planning.route import SETTLE
@@ -137,14 +137,26 @@ class Holders:
         return run.create(hold, want.size, self._shape(), claim=not direct, owner=self._owner)
 
 
-def release(run: Pass, pod: Pod, node: Node | None, room: Resources, overlap: bool = True) -> Iterator[Delete]:
-    """Delete one of reserver's pods. `room` is what the scheduler sees free on its node before that."""
-    if pod.deleting:
-        return
-    if not pod.nominated or pod.node:
+def release(run: Pass, pod: Pod, overlap: bool = True) -> Iterator[Delete]:
+    """Delete one of reserver's pods."""
+    if not pod.deleting and (not (overlap and _is_nominee(pod)) or run.timers.passed(OVERLAP, pod.uid, "surplus")):
         yield Delete(pod)
-    elif not overlap or run.timers.passed(OVERLAP, pod.uid, "surplus"):
-        yield Delete(pod, wakes=node is not None and _is_awaited(run, node, room + pod.requests))
+
+
+def wake_for_released_claims(run: Pass, node: Node, room: Resources) -> None:
+    """Mark the plan's deletions of claims if a waiting pod fits once all of them are gone.
+
+    `room` is what the scheduler sees free on the node before that.
+    """
+    steps = run.plan.steps
+    released = {
+        index: step.action.pod
+        for index, step in enumerate(steps)
+        if isinstance(step.action, Delete) and _is_nominee(step.action.pod)
+    }
+    if released and _is_awaited(run, node, room + total(released.values())):
+        for index, pod in released.items():
+            steps[index] = replace(steps[index], action=Delete(pod, wakes=True))
 
 
 def held_size(entry: Entry) -> Resources:
@@ -153,7 +165,11 @@ def held_size(entry: Entry) -> Resources:
 
 def _is_awaited(run: Pass, node: Node, room: Resources) -> bool:
     expected = (pod for pod in run.cluster.at[node.name] if pod.waiting and not pod.placement.gated)
-    return any(pod.unschedulable for pod in expected) or any(run.cluster.contenders(node, room))
+    return any(pod.unschedulable for pod in expected) or any(run.cluster.contenders(node, room, ours_too=True))
+
+
+def _is_nominee(pod: Pod) -> bool:
+    return bool(pod.nominated) and not pod.node
 
 
 def _idle(want: Want) -> bool:

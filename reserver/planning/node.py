@@ -12,7 +12,7 @@ from reserver.model.resources import NOTHING
 from reserver.model.status import Notice, State
 from reserver.planning.budget import RECHECK
 from reserver.planning.explain import Verdict, explain, status_of
-from reserver.planning.holders import Holders, held_size, release
+from reserver.planning.holders import Holders, held_size, release, wake_for_released_claims
 from reserver.planning.ledger import Entry, Ledger, total
 from reserver.planning.phases import Phase, join_deadline
 from reserver.planning.reservation import Pass, Reservation
@@ -50,8 +50,9 @@ def plan_node(run: Pass, node: Node, phase: Phase, reservations: list[Reservatio
         _pause(run, node, phase, ledger, entry)
     for pod in orphans:
         assert pod.hold is not None
-        _add(run, pod.hold.workload, not pod.node, release(run, pod, node, ledger.open_room))
+        _add(run, pod.hold.workload, not pod.node, release(run, pod))
     firm = _serve(run, node, phase, ledger)
+    wake_for_released_claims(run, node, ledger.open_room)
     _open_node(run, node, firm)
 
 
@@ -88,7 +89,7 @@ def _serve(run: Pass, node: Node, phase: Phase, ledger: Ledger) -> bool:
         may_break = firm and (owners_firm or not entry.yields) and not entry.binding
         for pod in holders.surplus:
             if (may_break or (desperate and (entry.need or entry.yields))) and not _is_stopgap(entry, pod):
-                actions += release(run, pod, node, ledger.open_room, overlap=way is not Way.RELEASE)
+                actions += release(run, pod, overlap=way is not Way.RELEASE)
         _add(run, reservation.workload, _is_urgent(entry, phase), actions)
         if not holders.pairs:
             run.budget.charge(run.key, (reservation.workload, reservation.slot), held_size(entry))
@@ -125,7 +126,7 @@ def _pause(run: Pass, node: Node, phase: Phase, ledger: Ledger, entry: Entry) ->
     kept = entry.running[:1] if keep else []
     for pod in reservation.holders:
         if pod not in kept:
-            _add(run, reservation.workload, bool(pending), release(run, pod, node, ledger.open_room))
+            _add(run, reservation.workload, bool(pending), release(run, pod))
     run.budget.charge(run.key, (reservation.workload, reservation.slot), total(kept))
     status = status_of(entry, Verdict(State.PAUSED, f"{node.name} is {phase.value}"))
     run.plan.statuses.append(replace(status, handing_over=False, replacement=""))

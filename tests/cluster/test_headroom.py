@@ -2,7 +2,8 @@
 
 from reserver.sandbox import manifests as m
 from tests.cluster import kuberay
-from tests.cluster.steps import released, together
+from tests.cluster.handover import FOREVER
+from tests.cluster.steps import RESERVE, released, together
 
 HEADROOM = "reserver.dev/headroom"
 
@@ -75,3 +76,18 @@ async def test_headroom_makes_way_for_a_placeholder_which_cannot_preempt(scene):
 
     await scene.standby("agent")
     await holds(scene, "web", [1000], unschedulable=True)
+
+
+async def test_headroom_wakes_when_the_claims_in_its_way_are_released(scene):
+    await scene.add_node(cpu="3")
+    await scene.start_controller()
+    await scene.apply(m.daemonset("agent", cpu="1", reserve="standby", grace=FOREVER, stop_seconds=FOREVER))
+    await scene.standby("agent")
+    await scene.delete(*await scene.running("agent"))
+    await scene.until(lambda: len(scene.held("agent", gated=True)) == len(scene.held("agent")) == 2, "the claims")
+    await scene.apply(m.deployment("web", replicas=0, cpu="2", annotations={HEADROOM: "1"}))
+    await holds(scene, "web", [2000], unschedulable=True)
+
+    await scene.annotate("DaemonSet", "agent", {RESERVE: "off"})
+
+    await holds(scene, "web", [2000], running=True)

@@ -254,3 +254,27 @@ def test_a_shortage_is_judged_by_the_placeholders_own_class_also_between_spells(
     world.run_for(10)
 
     assert not world.holders() and world.states(ref) == {state: 1}
+
+
+@pytest.mark.parametrize(
+    ("waiting", "cpu", "wakes"), [("task", 2, True), ("task", 3, False), ("headroom", 2, True), ("headroom", 3, False)]
+)
+def test_released_claims_wake_the_scheduler_for_any_pod_that_fits_in_their_joint_room(waiting, cpu, wakes):
+    world = World()
+    world.add_node("a", 3)
+    ref = world.add_workload("DaemonSet", "agent", 1, "standby")
+    world.run_controllers()
+    world.settle(quiet=2)
+    world.delete(*world.select(controller=ref))
+    world.run_for(1)
+    if waiting == "task":
+        world.add_pod("batch", "task", requests=size(cpu), unschedulable=True)
+    else:
+        world.add_workload("Deployment", "web", cpu, "off", replicas=0, headroom="1")
+    world.run_for(1)
+    world.writes.clear()
+
+    world.annotate(ref, reserve="off")
+    world.run_for(1)
+
+    assert [action.wakes for _, action in world.writes if isinstance(action, actions.Delete)] == [wakes, wakes]
