@@ -67,8 +67,11 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, cluster: Cluster, node: Node, entries: list[Entry], starting: bool) -> None:
-        """While a node is `starting`, a resource that it does not report yet is assumed to be on its way."""
+    def __init__(self, cluster: Cluster, node: Node, entries: list[Entry], starting: bool, vanishing: Resources) -> None:
+        """While a node is `starting`, a resource that it does not report yet is assumed to be on its way.
+
+        So is `vanishing`, the room of placeholders that are deleted but not gone yet.
+        """
         self.entries = entries
         pods = cluster.at[node.name]
         ours = {pod.uid for entry in entries for pod in _owners(entry.reservation)}
@@ -95,7 +98,7 @@ class Ledger:
         self.crowded = False
         """A pod that has room needs the scheduler, so claims that have none must not stand in its way."""
         self.evicted_headroom: list[Pod] = []
-        self._divide([pod for pod in bound if pod.hold and not pod.deleting])
+        self._divide([pod for pod in bound if pod.hold and not pod.deleting], vanishing)
 
     @property
     def open_room(self) -> Resources:
@@ -114,8 +117,8 @@ class Ledger:
         loose = (pod for other in self.entries for pod in other.loose)
         return self.free - Resources.total(theirs) - total(loose)
 
-    def _divide(self, placeholders: list[Pod]) -> None:
-        pool = self.free + total(placeholders)
+    def _divide(self, placeholders: list[Pod], vanishing: Resources) -> None:
+        pool = self.free + vanishing + total(placeholders)
         for entry in self.entries:
             if entry.leaving:
                 pool += entry.leaving & (entry.need + entry.reservation.share * entry.spare)

@@ -22,6 +22,8 @@ from reserver.planning.wants import defers_spare, wants_of
 _BREAK_ANYWAY = 30.0
 """Seconds after which a Pending owner gets its placeholder's room although no claim could be made to guard it."""
 _BREAK_IF_REFUSED = 2.0
+_VANISH = 3.0
+"""Seconds for which a deleted placeholder is expected to go. Even a forced deletion shows it Terminating first."""
 
 
 def plan_node(run: Pass, node: Node, phase: Phase, reservations: list[Reservation]) -> None:
@@ -45,7 +47,9 @@ def plan_node(run: Pass, node: Node, phase: Phase, reservations: list[Reservatio
             admitted.spare &= not defers_spare(run, node, phase, admitted)
             active.append(admitted)
 
-    ledger = Ledger(cluster, node, active, starting=phase is Phase.JOINING)
+    deleted = (pod for pod in cluster.at[node.name] if pod.hold and pod.deleting and pod.node and not pod.terminal)
+    vanishing = total(pod for pod in deleted if not timers.passed(_VANISH, pod.uid, "deleted"))
+    ledger = Ledger(cluster, node, active, starting=phase is Phase.JOINING, vanishing=vanishing)
     for entry in paused:
         _pause(run, node, phase, ledger, entry)
     for pod in orphans:

@@ -182,13 +182,14 @@ async def test_an_attached_cluster_uses_its_own_kubelets_and_image_and_is_left_c
 
 
 OWNER = """
-import asyncio, sys
+import asyncio, signal, sys
 from reserver.sandbox.cluster import sandbox
 
 async def main():
     async with sandbox(sys.argv[1]):
         await asyncio.sleep(600)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 asyncio.run(main())
 """
 

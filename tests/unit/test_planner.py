@@ -278,3 +278,21 @@ def test_released_claims_wake_the_scheduler_for_any_pod_that_fits_in_their_joint
     world.run_for(1)
 
     assert [action.wakes for _, action in world.writes if isinstance(action, actions.Delete)] == [wakes, wakes]
+
+
+@pytest.mark.parametrize(("seconds", "yields"), [(0.5, False), (10, True)], ids=["an instant", "a finalizer"])
+def test_a_deleted_placeholder_that_is_not_gone_yet_costs_no_other_spare_unless_it_stays(seconds, yields):
+    world = World()
+    world.add_node("a", 4)
+    restarting, resting = (world.add_workload("DaemonSet", name, 1, "standby") for name in ("restarting", "resting"))
+    world.run_controllers()
+    world.settle(quiet=2)
+    spare = world.holders(resting)
+    world.remove(*world.select(controller=restarting))
+    world.add_pod("batch", "task", requests=size(1), node="a")
+    world.put(*world.holders(restarting), deleting=True)
+    world.run_controllers()
+
+    world.run_for(seconds)
+
+    assert (world.holders(resting, node="a") != spare) == yields

@@ -337,7 +337,7 @@ class World:
             return
         match action:
             case actions.Delete():
-                self.remove(pod)
+                self.remove(self.put(pod, deleting=True))  # Even a forced deletion is two events.
             case actions.Heartbeat():
                 self.put(pod)
             case actions.Adopt():
