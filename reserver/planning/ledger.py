@@ -67,7 +67,9 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, cluster: Cluster, node: Node, entries: list[Entry], starting: bool, vanishing: Resources) -> None:
+    def __init__(
+        self, cluster: Cluster, node: Node, entries: list[Entry], starting: bool, vanishing: Resources
+    ) -> None:
         """While a node is `starting`, a resource that it does not report yet is assumed to be on its way.
 
         So is `vanishing`, the room of placeholders that are deleted but not gone yet.

@@ -59,7 +59,9 @@ def _needs_claims(run: Pass, entry: Entry, route: Route | None) -> bool:
         return reservation.alert
     if route is not None and route.way is not Way.BLOCKED and not (entry.owner_short and entry.hopeless):
         return True
-    tired = run.timers.passed(run.settings.claim_patience, reservation.workload, reservation.slot, "waiting")
+    # The wait starts afresh once the owner has stopped, since that is when its replacement is due.
+    wait = "stopping" if entry.leaving else "waiting"
+    tired = run.timers.passed(run.settings.claim_patience, reservation.workload, reservation.slot, wait)
     if entry.leaving:
         # The scheduler would preempt for an owner that outranks a placeholder and needs its room.
         return not tired or any(pod.priority > 0 for pod in reservation.leaving)

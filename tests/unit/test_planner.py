@@ -296,3 +296,18 @@ def test_a_deleted_placeholder_that_is_not_gone_yet_costs_no_other_spare_unless_
     world.run_for(seconds)
 
     assert (world.holders(resting, node="a") != spare) == yields
+
+
+@pytest.mark.parametrize("reserve", ["on-restart", "standby"])
+@pytest.mark.parametrize("priority", [0, 1])
+def test_claims_stay_claims_for_the_replacement_after_a_slow_stop(reserve, priority):
+    world, ref = full_node(reserve, priority=priority, claim_patience=20)
+    world.delete(*world.select(controller=ref))
+    world.run_for(60)
+
+    world.stop_pods()
+    world.run_for(15)
+    assert {pod.placement.gated for pod in world.holders()} == {True}
+
+    world.run_for(10)
+    assert {pod.node for pod in world.holders()} == {"a"}
