@@ -15,6 +15,7 @@ from reserver.model.policy import Policy
 from reserver.model.records import Pod, Workload
 from reserver.model.resources import Resources
 from reserver.planning.cluster import Cluster
+from reserver.planning.filters import Filters
 from reserver.planning.finder import Finder
 from reserver.planning.kinds.head import MOST_UNBORN, Head, age
 
@@ -70,6 +71,8 @@ def heads(cluster: Cluster, finder: Finder, workload: Workload, policy: Policy) 
     live = live[: max(replicas, sum(each.has_standby for each in live))]
     _host(cluster, pending[absent:], live)
     _share_out([*holders, *leaving], live + vacant)
+    if not beside:
+        _trade_standbys(cluster, finder, live)
     return [
         Head(
             each.slot,
@@ -194,6 +197,28 @@ def _share_out(pods: list[Pod], replicas: list[_Replica]) -> None:
             needy = homeless if pod.place else unguarded
             if replica := by_slot.get(_slot(pod)) or (needy.pop(0) if needy else None):
                 replica.pods.append(pod)
+
+
+def _trade_standbys(cluster: Cluster, finder: Finder, live: list[_Replica]) -> None:
+    """A head whose standby runs beside it swaps with another, if each then has one on another node."""
+    resting = [(each, pod) for each in live if (pod := _sole_standby(each))]
+    donors = [(each, pod) for each, pod in resting if pod.node != each.node]
+    for stuck in (each for each, pod in resting if pod.node == each.node):
+        for donor, standby in donors:
+            if stuck.node not in (donor.node, standby.node):
+                assert stuck.owner and donor.owner
+                moves = ((stuck.owner, standby.node), (donor.owner, stuck.node))
+                if all(finder.suits(node, Filters(cluster, owner, scans=finder.scans)) for owner, node in moves):
+                    stuck.pods, donor.pods = donor.pods, stuck.pods
+                    donors.remove((donor, standby))
+                break  # Replicas are alike, so what keeps these two apart would keep the next.
+
+
+def _sole_standby(replica: _Replica) -> Pod | None:
+    """Its running placeholder, if nothing of its room is changing hands."""
+    placed = [pod for pod in replica.pods if pod.place]
+    resting = len(placed) == 1 and placed[0].hold and placed[0].node and not replica.replacement
+    return placed[0] if resting and not placed[0].leaving else None
 
 
 def _slot(pod: Pod) -> str:
