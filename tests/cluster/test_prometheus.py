@@ -118,12 +118,12 @@ async def test_every_panel_and_alert_is_right_after_hand_overs_a_shortage_and_a_
         await scene.apply(m.priority_class(f"above-{scene.id}", 100, preempts=False))
         await scene.apply(m.pod("rival", cpu="1", node=abrupt, priority_class=f"above-{scene.id}"))
         await scene.until(lambda: scene.pods("rival", unschedulable=True), "the rival to wait")
-        await asyncio.sleep(1.1)  # Its backoff. Any pod's deletion would start another, so nothing else runs now.
+        await asyncio.sleep(1.1)  # Its backoff. Any pod's deletion would start another, so this goes first, alone.
         await scene.delete(victim)
         await scene.running("rival")
 
-    await restart_agent()
     await lose_the_victims_room()
+    await restart_agent()
     await scene.restart(driver)
     await scene.standby("driver")
     ended = 'sum by (outcome) (reserver_handovers_total{outcome=~"kept|lost"})'
