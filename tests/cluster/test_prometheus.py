@@ -113,16 +113,14 @@ async def test_every_panel_and_alert_is_right_after_hand_overs_a_shortage_and_a_
         await scene.restart(*await scene.running("agent"))
         await scene.standby("agent")
 
-    async def lose_the_victims_room():
-        """A pod that outranks the claim, and preempts nobody, takes the room when it comes free."""
-        await scene.apply(m.priority_class(f"above-{scene.id}", 100, preempts=False))
-        await scene.apply(m.pod("rival", cpu="1", node=abrupt, priority_class=f"above-{scene.id}"))
-        await scene.until(lambda: scene.pods("rival", unschedulable=True), "the rival to wait")
-        await asyncio.sleep(1.1)  # Its backoff. Any pod's deletion would start another, so this goes first, alone.
-        await scene.delete(victim)
-        await scene.running("rival")
+    # A pod that outranks the claim, and preempts nobody, takes the victim's room when it comes free.
+    await scene.apply(m.priority_class(f"above-{scene.id}", 100, preempts=False))
+    await scene.apply(m.pod("rival", cpu="1", node=abrupt, priority_class=f"above-{scene.id}"))
+    await scene.until(lambda: scene.pods("rival", unschedulable=True), "the rival to wait")
+    await asyncio.sleep(1.1)  # Its backoff. Any pod's deletion would start another, so this goes first, alone.
+    await scene.delete(victim)
+    await scene.running("rival")
 
-    await lose_the_victims_room()
     await restart_agent()
     await scene.restart(driver)
     await scene.standby("driver")
